@@ -1,0 +1,1 @@
+"""tilec: a tile compiler on MLIR."""
