@@ -1,0 +1,112 @@
+// Making buffers, viewing them, and reaching their elements.
+
+#ifndef TILE_BUFFER_OPS_TD
+#define TILE_BUFFER_OPS_TD
+
+include "TileBase.td"
+
+def Tile_TensorOp : Tile_Op<"tensor", [Pure, AttrSizedOperandSegments]> {
+  let summary = "Views an address as a global tensor";
+  let description = [{ Strides count elements. A load outside the sizes gives `padding`, or else zero. }];
+  let arguments = (ins StrAttr:$label, AnyTypeOf<[Tile_PointerType, I64]>:$address,
+                       Variadic<Tile_Index>:$sizes, Variadic<Tile_Index>:$strides,
+                       OptionalAttr<TypedAttrInterface>:$padding);
+  let results = (outs Tile_BufferType:$result);
+  let assemblyFormat = [{
+    $label $address `sizes` custom<Indices>($sizes, type($sizes)) `strides` custom<Indices>($strides, type($strides))
+    attr-dict `:` type($address) `to` qualified(type($result))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_AllocOp : Tile_Op<"alloc"> {
+  let summary = "Makes a buffer with undefined contents";
+  let description = [{
+    `versions` makes it a ring, whose members `tile.version` picks. `offset` is its place in shared memory, in
+    bytes. An mbarrier buffer has one count in `arrivals` for each barrier, and is ready when the kernel starts.
+  }];
+  let arguments = (ins StrAttr:$label, OptionalAttr<Tile_LayoutAttr>:$layout, OptionalAttr<I64Attr>:$versions,
+                       OptionalAttr<I64Attr>:$offset, OptionalAttr<DenseI64ArrayAttr>:$arrivals);
+  let results = (outs Res<Tile_BufferType, "", [MemAlloc]>:$result);
+  let assemblyFormat = "$label attr-dict `:` qualified(type($result))";
+  let hasVerifier = 1;
+}
+
+def Tile_SliceOp : Tile_Op<"slice", [Pure, AttrSizedOperandSegments]> {
+  let summary = "Names a window of a buffer";
+  let description = [{
+    The window has the result's shape and may hang over the buffer's edge. `limits` shortens it at run time.
+  }];
+  let arguments = (ins Tile_BufferType:$source, Variadic<Tile_Index>:$origin, Variadic<Tile_Index>:$limits);
+  let results = (outs Tile_BufferType:$result);
+  let assemblyFormat = [{
+    $source `` custom<Indices>($origin, type($origin)) (`limits` custom<Indices>($limits, type($limits))^)?
+    attr-dict `:` qualified(type($source)) `to` qualified(type($result))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_ViewOp : Tile_Op<"view", [Pure]> {
+  let summary = "Reads the same storage, in row-major order, with another shape or element type";
+  let arguments = (ins Tile_BufferType:$source);
+  let results = (outs Tile_BufferType:$result);
+  let assemblyFormat = "$source attr-dict `:` qualified(type($source)) `to` qualified(type($result))";
+  let hasVerifier = 1;
+}
+
+def Tile_VersionOp : Tile_Op<"version", [Pure, AllTypesMatch<["source", "result"]>]> {
+  let summary = "Picks one member of a ring of buffers";
+  let arguments = (ins Tile_BufferType:$source, I32:$index);
+  let results = (outs Tile_BufferType:$result);
+  let assemblyFormat = "$source `[` $index `]` attr-dict `:` qualified(type($source))";
+}
+
+// What the accesses to elements share. A vector starts at the indices, and is contiguous and aligned in memory.
+class Tile_AccessOp<string mnemonic, list<Trait> traits = []>
+    : Tile_Op<mnemonic, !listconcat(traits, [AttrSizedOperandSegments])> {
+  dag where = (ins Variadic<Tile_Index>:$indices, Optional<I1>:$mask, UnitAttr:$guarded,
+                   OptionalAttr<Tile_EvictionAttr>:$eviction_policy, OptionalAttr<Tile_OrderAttr>:$order);
+  string place = "$buffer `` custom<Indices>($indices, type($indices)) (`if` $mask^)?";
+  let hasVerifier = 1;
+}
+
+def Tile_LoadOp : Tile_AccessOp<"load", [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let summary = "Reads an element, or a vector of neighbouring ones";
+  let description = [{
+    A load from a global tensor is bounds-checked until it is `guarded`; from then on `mask` alone decides, and
+    where it is false the result is the tensor's padding. With an `order` the load is atomic.
+  }];
+  let arguments = !con((ins Tile_BufferType:$buffer), where);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = place # " attr-dict `:` qualified(type($buffer)) `->` type($result)";
+}
+
+def Tile_StoreOp : Tile_AccessOp<"store"> {
+  let summary = "Writes an element, or a vector of neighbouring ones";
+  let description = [{ Guards and `order` are as for `tile.load`. }];
+  let arguments = !con((ins AnyType:$value, Arg<Tile_BufferType, "", [MemWrite]>:$buffer), where);
+  let assemblyFormat = "$value `,` " # place # " attr-dict `:` type($value) `->` qualified(type($buffer))";
+}
+
+def Tile_AtomicOp : Tile_AccessOp<"atomic", [AllTypesMatch<["value", "result"]>]> {
+  let summary = "Combines a value into an element atomically, and gives the old one";
+  let arguments = !con((ins Tile_CombinerAttr:$combiner, AnyType:$value,
+                            Arg<Tile_BufferType, "", [MemRead, MemWrite]>:$buffer), where);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "`` $combiner $value `,` " # place # " attr-dict `:` type($value) `->` qualified(type($buffer))";
+}
+
+def Tile_LoadSlotOp : Tile_Op<"load_slot"> {
+  let summary = "Reads this thread's registers of a fragment, from one slot on";
+  let arguments = (ins Arg<Tile_BufferType, "", [MemRead]>:$buffer, I32:$slot);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "$buffer `[` $slot `]` attr-dict `:` qualified(type($buffer)) `->` type($result)";
+}
+
+def Tile_StoreSlotOp : Tile_Op<"store_slot"> {
+  let summary = "Writes this thread's registers of a fragment, from one slot on";
+  let arguments = (ins AnyType:$value, Arg<Tile_BufferType, "", [MemWrite]>:$buffer, I32:$slot);
+  let assemblyFormat = "$value `,` $buffer `[` $slot `]` attr-dict `:` type($value) `->` qualified(type($buffer))";
+}
+
+#endif

@@ -1,0 +1,69 @@
+// Operations on whole tiles.
+
+#ifndef TILE_COLLECTIVE_OPS_TD
+#define TILE_COLLECTIVE_OPS_TD
+
+include "TileBase.td"
+
+def Tile_CopyOp : Tile_Op<"copy"> {
+  let summary = "Copies a tile, converting its elements";
+  let description = [{
+    The two shapes agree once extents of 1 are dropped. Elements outside the source read as its padding, and
+    elements outside the destination are skipped. With a `combiner` each element is combined atomically.
+    `prefer_instruction` is the user's demand, `instruction` the target's choice, and `stages` the copy's place
+    in a schedule: the depth of the ring through which a producer runs it ahead.
+  }];
+  let arguments = (ins Arg<Tile_BufferType, "", [MemRead]>:$source,
+                       Arg<Tile_BufferType, "", [MemRead, MemWrite]>:$destination,
+                       OptionalAttr<Tile_CombinerAttr>:$combiner, OptionalAttr<Tile_OrderAttr>:$order,
+                       OptionalAttr<I64Attr>:$coalesced_width, UnitAttr:$disable_tma,
+                       OptionalAttr<Tile_EvictionAttr>:$eviction_policy, OptionalAttr<Tile_LayoutAttr>:$loop_layout,
+                       OptionalAttr<StrAttr>:$prefer_instruction, OptionalAttr<StrAttr>:$instruction,
+                       UnitAttr:$asynchronous, OptionalAttr<I64Attr>:$stages);
+  let assemblyFormat = [{
+    $source `to` $destination attr-dict `:` qualified(type($source)) `to` qualified(type($destination))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_FillOp : Tile_Op<"fill"> {
+  let summary = "Sets every element of a tile";
+  let arguments = (ins AnyType:$value, Arg<Tile_BufferType, "", [MemWrite]>:$destination);
+  let assemblyFormat = "$value `,` $destination attr-dict `:` type($value) `->` qualified(type($destination))";
+  let hasVerifier = 1;
+}
+
+def Tile_GemmOp : Tile_Op<"gemm"> {
+  let summary = "Adds the matrix product of two tiles to a third";
+  let description = [{
+    Leading extents of 1 are ignored. Where `clear` is true the product replaces the accumulator. `exact` keeps
+    float32 operands at full precision. `instruction` names the implementation that the target chose. An
+    `asynchronous` gemm owns its operands until the `tile.gemm_wait` that covers it.
+  }];
+  let arguments = (ins Arg<Tile_BufferType, "", [MemRead]>:$a, Arg<Tile_BufferType, "", [MemRead]>:$b,
+                       Arg<Tile_BufferType, "", [MemRead, MemWrite]>:$c, Optional<I1>:$clear,
+                       UnitAttr:$transpose_a, UnitAttr:$transpose_b, OptionalAttr<Tile_PolicyAttr>:$policy,
+                       UnitAttr:$exact, OptionalAttr<StrAttr>:$instruction, UnitAttr:$asynchronous);
+  let assemblyFormat = [{
+    $a `,` $b `into` $c (`clear` $clear^)? attr-dict
+    `:` qualified(type($a)) `,` qualified(type($b)) `into` qualified(type($c))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_ReduceOp : Tile_Op<"reduce"> {
+  let summary = "Combines a fragment along one axis, in no fixed order";
+  let description = [{
+    The destination has the source's shape with extent 1 on `axis`. Once layouts are materialized, that extent
+    counts the groups of lanes whose partial results no shuffle can bring together.
+  }];
+  let arguments = (ins Tile_CombinerAttr:$combiner, Arg<Tile_BufferType, "", [MemRead]>:$source,
+                       Arg<Tile_BufferType, "", [MemWrite]>:$destination, I64Attr:$axis);
+  let assemblyFormat = [{
+    `` $combiner $source `along` $axis `to` $destination attr-dict
+    `:` qualified(type($source)) `to` qualified(type($destination))
+  }];
+  let hasVerifier = 1;
+}
+
+#endif

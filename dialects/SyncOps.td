@@ -1,0 +1,92 @@
+// Barriers, fences and asynchronous transfers.
+
+#ifndef TILE_SYNC_OPS_TD
+#define TILE_SYNC_OPS_TD
+
+include "TileBase.td"
+
+def Tile_BarrierOp : Tile_SyncOp<"barrier"> {
+  let summary = "Waits for every thread of the current range";
+  let description = [{
+    With a `key` it waits instead for `count` threads that use the same key; `arrive_only` counts without waiting.
+  }];
+  let arguments = (ins OptionalAttr<I64Attr>:$key, OptionalAttr<I64Attr>:$count, UnitAttr:$arrive_only);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_ProxyFenceOp : Tile_SyncOp<"proxy_fence"> {
+  let summary = "Orders this thread's accesses to shared memory before those of the copy and matrix engines";
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_MbarrierArriveOp : Tile_SyncOp<"mbarrier_arrive", [AttrSizedOperandSegments]> {
+  let summary = "Arrives on an mbarrier, once for each thread or, if `per_warp`, once for each warp";
+  let description = [{ `releases` lists the buffers that the arrival hands back to their producer. }];
+  let arguments = (ins Tile_BufferType:$barriers, I32:$index, Optional<I1>:$mask, Variadic<Tile_BufferType>:$releases,
+                       UnitAttr:$per_warp);
+  let assemblyFormat = [{
+    $barriers `[` $index `]` (`if` $mask^)? attr-dict `:` qualified(type($barriers))
+    (`releases` $releases^ `:` qualified(type($releases)))?
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_MbarrierWaitOp : Tile_SyncOp<"mbarrier_wait"> {
+  let summary = "Waits until an mbarrier's phase of the given parity is complete";
+  let arguments = (ins Tile_BufferType:$barriers, I32:$index, I32:$parity);
+  let assemblyFormat = "$barriers `[` $index `]` `parity` $parity attr-dict `:` qualified(type($barriers))";
+  let hasVerifier = 1;
+}
+
+def Tile_BulkCopyOp : Tile_SyncOp<"bulk_copy", [AttrSizedOperandSegments]> {
+  let summary = "Has the copy engine start to move a tile between global and shared memory";
+  let description = [{
+    One thread of the current range issues it. A load adds its bytes to those that an mbarrier expects, and also
+    arrives there if `arrive` is set. A store joins the open group of `tile.copy_commit`.
+  }];
+  let arguments = (ins Tile_BufferType:$source, Tile_BufferType:$destination, Optional<Tile_BufferType>:$barriers,
+                       Optional<I32>:$index, UnitAttr:$arrive, OptionalAttr<Tile_CombinerAttr>:$combiner,
+                       OptionalAttr<Tile_EvictionAttr>:$eviction_policy);
+  let assemblyFormat = [{
+    $source `to` $destination (`signals` $barriers^ `[` $index `]` `:` qualified(type($barriers)))? attr-dict
+    `:` qualified(type($source)) `to` qualified(type($destination))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_AsyncMoveOp : Tile_SyncOp<"async_move", [AttrSizedOperandSegments]> {
+  let summary = "Starts this thread's move of a few neighbouring elements from global to shared memory";
+  let description = [{ Where `mask` is false, zeros are written. }];
+  let arguments = (ins Tile_BufferType:$source, Variadic<Tile_Index>:$source_indices, Tile_BufferType:$destination,
+                       Variadic<Tile_Index>:$destination_indices, Optional<I1>:$mask, I64Attr:$count,
+                       OptionalAttr<Tile_EvictionAttr>:$eviction_policy);
+  let assemblyFormat = [{
+    $count `of` $source `` custom<Indices>($source_indices, type($source_indices))
+    `to` $destination `` custom<Indices>($destination_indices, type($destination_indices)) (`if` $mask^)?
+    attr-dict `:` qualified(type($source)) `to` qualified(type($destination))
+  }];
+}
+
+def Tile_CopyCommitOp : Tile_SyncOp<"copy_commit"> {
+  let summary = "Closes a group of asynchronous moves or, if `bulk`, of bulk stores";
+  let arguments = (ins UnitAttr:$bulk);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_CopyWaitOp : Tile_SyncOp<"copy_wait"> {
+  let summary = "Waits until at most `pending` groups of copies are unfinished";
+  let description = [{
+    `buffers` lists what the finished moves wrote. With `source_only`, bulk stores need only have read their source.
+  }];
+  let arguments = (ins I64Attr:$pending, Variadic<Tile_BufferType>:$buffers, UnitAttr:$bulk, UnitAttr:$source_only);
+  let assemblyFormat = "$pending attr-dict (`for` $buffers^ `:` qualified(type($buffers)))?";
+}
+
+def Tile_GemmWaitOp : Tile_SyncOp<"gemm_wait"> {
+  let summary = "Waits until at most `pending` asynchronous gemms are unfinished";
+  let description = [{ `fragments` lists the accumulators that may be touched again. }];
+  let arguments = (ins I64Attr:$pending, Variadic<Tile_BufferType>:$fragments);
+  let assemblyFormat = "$pending attr-dict (`for` $fragments^ `:` qualified(type($fragments)))?";
+}
+
+#endif

@@ -1,0 +1,12 @@
+// The whole Tile dialect.
+
+#ifndef TILE_TD
+#define TILE_TD
+
+include "BufferOps.td"
+include "CollectiveOps.td"
+include "ControlOps.td"
+include "ScalarOps.td"
+include "SyncOps.td"
+
+#endif

@@ -1,0 +1,124 @@
+// The Tile dialect, with its types and attributes.
+
+#ifndef TILE_BASE_TD
+#define TILE_BASE_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/BuiltinAttributeInterfaces.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Tile_Dialect : Dialect {
+  let name = "tile";
+  let cppNamespace = "::mlir::tile";
+  let summary = "Tile programs: buffers in a scope, and operations on whole tiles";
+  let description = [{
+    The body of a `tile.kernel` is the code of one thread. Scalar code uses `arith`, `math` and `scf`.
+    Operations on whole tiles are *collective*: every thread of the current range reaches them together.
+
+    Buffers carry signedness in their element type (`i8` is signed, `ui8` is not), and values are signless.
+    An element narrower than 16 bits, other than a bool, travels as an `i8`.
+  }];
+  let useDefaultTypePrinterParser = 1;
+  let useDefaultAttributePrinterParser = 1;
+}
+
+class Tile_Op<string mnemonic, list<Trait> traits = []> : Op<Tile_Dialect, mnemonic, traits>;
+
+// Orders other operations, so nothing may move across it or delete it.
+class Tile_SyncOp<string mnemonic, list<Trait> traits = []>
+    : Tile_Op<mnemonic, !listconcat(traits, [MemoryEffects<[MemRead, MemWrite]>])>;
+
+class Tile_Enum<string name, string summary, list<string> cases>
+    : I32Enum<name, summary, !foreach(i, !range(cases), I32EnumCase<"k_" # cases[i], i, cases[i]>)> {
+  let cppNamespace = "::mlir::tile";
+}
+
+class Tile_EnumAttr<EnumInfo info, string mnemonic> : EnumAttr<Tile_Dialect, info, mnemonic> {
+  let assemblyFormat = "`<` $value `>`";
+}
+
+def Tile_Scope : Tile_Enum<"Scope", "where a buffer lives", ["global", "shared", "fragment", "local", "mbarrier"]>;
+def Tile_Combiner : Tile_Enum<"Combiner", "how two values combine",
+    ["add", "max", "min", "max_nan", "min_nan", "and", "or", "xor", "exchange"]>;
+def Tile_Order : Tile_Enum<"Order", "memory order", ["relaxed", "acquire", "release", "acq_rel", "seq_cst"]>;
+def Tile_Eviction : Tile_Enum<"Eviction", "cache eviction hint", ["evict_normal", "evict_first", "evict_last"]>;
+def Tile_Policy : Tile_Enum<"Policy", "how warps share an accumulator", ["square", "full_row", "full_col"]>;
+def Tile_Shuffle : Tile_Enum<"Shuffle", "which lane a shuffle reads", ["index", "xor", "up", "down"]>;
+
+def Tile_CombinerAttr : Tile_EnumAttr<Tile_Combiner, "combiner">;
+def Tile_OrderAttr : Tile_EnumAttr<Tile_Order, "order">;
+def Tile_EvictionAttr : Tile_EnumAttr<Tile_Eviction, "eviction">;
+def Tile_PolicyAttr : Tile_EnumAttr<Tile_Policy, "policy">;
+def Tile_ShuffleAttr : Tile_EnumAttr<Tile_Shuffle, "shuffle">;
+
+def Tile_LayoutAttr : AttrDef<Tile_Dialect, "Layout"> {
+  let mnemonic = "layout";
+  let summary = "A map from hardware position to element";
+  let description = [{
+    A fragment or a parallel loop is placed by thread and slot, and a shared buffer by offset. Each position is
+    cut into mixed-radix digits, least significant first. The digit `4:2*d1` takes 4 values, and each step adds 2
+    to coordinate 1. The digit `2:0` moves no coordinate: it replicates. A position is a hole if a coordinate
+    falls outside the shape, or if its thread lies before `first` or beyond the digits.
+
+    ```mlir
+    #tile.layout<16x8, thread = [4:2*d1, 8:1*d0], slot = [2:1*d1, 2:8*d0]>
+    #tile.layout<64x64, offset = [64:1*d1, 64:1*d0], xor = [56, 3]>
+    #tile.layout<3, table = dense<[[2], [0], [-1], [1]]> : tensor<4x1xi32>>
+    ```
+
+    With `xor = [mask, shift]`, offset `o` is stored at `o ^ ((o >> shift) & mask)`. A layout with no such form
+    is a `table` of row-major element numbers, with -1 for a hole.
+  }];
+  // Digits are flat triples of extent, stride and dimension.
+  let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "int64_t":$first,
+                        ArrayRefParameter<"int64_t">:$thread, ArrayRefParameter<"int64_t">:$slot,
+                        ArrayRefParameter<"int64_t">:$offset, ArrayRefParameter<"int64_t">:$swizzle,
+                        "bool":$distributed, "::mlir::DenseIntElementsAttr":$table);
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    /// One past the last thread that a distributed layout can use.
+    int64_t getThreadEnd() const;
+  }];
+}
+
+def Tile_PredicateAttr : AttrDef<Tile_Dialect, "Predicate"> {
+  let mnemonic = "predicate";
+  let summary = "The threads that take part in a parallel loop";
+  let description = [{
+    `#tile.predicate<32 to 96, mod 4 below 1>` holds thread `t` if `32 <= t < 96` and `(t - 32) % 4 < 1`.
+  }];
+  // Terms are flat pairs of period and limit.
+  let parameters = (ins "int64_t":$first, "int64_t":$end, ArrayRefParameter<"int64_t">:$terms);
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+}
+
+def Tile_PointerType : TypeDef<Tile_Dialect, "Pointer"> {
+  let mnemonic = "ptr";
+  let summary = "an address in global memory";
+}
+
+def Tile_BufferType : TypeDef<Tile_Dialect, "Buffer"> {
+  let mnemonic = "buffer";
+  let summary = "a buffer";
+  let description = [{
+    `!tile.buffer<128x64xf16, shared>`. The scope is `global`, `shared` (one for each block), `fragment` (one
+    tile spread over the threads' registers), `local` (one for each thread) or `mbarrier`. Only a global buffer
+    may have a dynamic extent.
+  }];
+  let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "::mlir::Type":$elementType, "Scope":$scope);
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    size_t getRank() const { return getShape().size(); }
+    /// The type of the value that a load gives.
+    ::mlir::Type getValueType() const;
+  }];
+}
+
+def Tile_Index : AnyTypeOf<[I32, I64]>;
+
+#endif

@@ -1,0 +1,43 @@
+// What the Python module asks of MLIR and LLVM. It is a C interface because MLIR is built without RTTI or
+// exceptions, and pybind11 needs both.
+
+#ifndef TILEC_CAPI_H
+#define TILEC_CAPI_H
+
+#include "mlir-c/IR.h"
+
+extern "C" {
+
+/// Loads every dialect that tilec uses.
+MLIR_CAPI_EXPORTED void tilecLoadDialects(MlirContext context);
+
+/// Registers the upstream passes that the pipelines use.
+MLIR_CAPI_EXPORTED void tilecRegisterUpstreamPasses();
+
+/// Runs a pass on `module`, and says whether it succeeded.
+typedef bool (*TilecPassFn)(MlirOperation module, const char *target, void *closure);
+MLIR_CAPI_EXPORTED void tilecRegisterPass(const char *name, const char *summary, TilecPassFn run, void *closure);
+
+/// Gives `receive` the text of a pipeline, or else returns false and gives it the reason.
+typedef bool (*TilecPipelineFn)(const char *target, void *closure, MlirStringCallback receive, void *receiver);
+MLIR_CAPI_EXPORTED void tilecRegisterPipeline(const char *name, const char *summary, TilecPipelineFn describe,
+                                              void *closure);
+
+MLIR_CAPI_EXPORTED void tilecEmitRemark(MlirLocation location, const char *message);
+
+MLIR_CAPI_EXPORTED int tilecOptMain(int argc, char **argv);
+
+struct TilecEmitOptions {
+  const char *triple, *cpu, *features;
+  /// An LLVM pass pipeline, such as "default<O3>".
+  const char *pipeline;
+  /// Bitcode from which missing functions are linked, or "".
+  const char *library;
+};
+
+/// Turns a module of the LLVM dialect into optimized LLVM IR and assembly, or returns false and gives an error.
+MLIR_CAPI_EXPORTED bool tilecEmit(MlirOperation module, const TilecEmitOptions *options, MlirStringCallback receive,
+                                  void *llvmIr, void *assembly, void *error);
+}
+
+#endif

@@ -1,0 +1,79 @@
+// The Python module `tilec._mlir._mlir_libs._tilec`.
+
+#include "CApi.h"
+
+#include "mlir-c/Bindings/Python/Interop.h"
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+namespace py = pybind11;
+
+static py::object capsuleOf(py::handle object) { return object.attr(MLIR_PYTHON_CAPI_PTR_ATTR); }
+
+static void append(MlirStringRef part, void *into) { static_cast<std::string *>(into)->append(part.data, part.length); }
+
+// An exception cannot cross MLIR's frames, so the two callbacks report it and fail.
+static bool runPass(MlirOperation module, const char *target, void *closure) {
+  try {
+    auto capsule = py::reinterpret_steal<py::object>(mlirPythonOperationToCapsule(module));
+    return py::handle(static_cast<PyObject *>(closure))(capsule, target).cast<bool>();
+  } catch (py::error_already_set &error) {
+    error.discard_as_unraisable("a pass");
+    return false;
+  }
+}
+
+static bool describePipeline(const char *target, void *closure, MlirStringCallback receive, void *receiver) {
+  std::string text;
+  bool described = true;
+  try {
+    text = py::handle(static_cast<PyObject *>(closure))(target).cast<std::string>();
+  } catch (py::error_already_set &error) {
+    text = py::str(error.value()).cast<std::string>();
+    described = false;
+  }
+  receive({text.data(), text.size()}, receiver);
+  return described;
+}
+
+PYBIND11_MODULE(_tilec, module) {
+  tilecRegisterUpstreamPasses();
+
+  module.def("load_dialects",
+             [](py::handle context) { tilecLoadDialects(mlirPythonCapsuleToContext(capsuleOf(context).ptr())); });
+
+  module.def("register_pass", [](const char *name, const char *summary, py::function run) {
+    tilecRegisterPass(name, summary, runPass, run.release().ptr());
+  });
+
+  module.def("register_pipeline", [](const char *name, const char *summary, py::function describe) {
+    tilecRegisterPipeline(name, summary, describePipeline, describe.release().ptr());
+  });
+
+  module.def("emit_remark", [](py::handle location, const char *message) {
+    tilecEmitRemark(mlirPythonCapsuleToLocation(capsuleOf(location).ptr()), message);
+  });
+
+  module.def("opt_main", [](std::vector<std::string> arguments) {
+    std::vector<char *> argv;
+    for (std::string &argument : arguments)
+      argv.push_back(argument.data());
+    return tilecOptMain(int(argv.size()), argv.data());
+  });
+
+  module.def(
+      "emit",
+      [](py::handle operation, const char *triple, const char *cpu, const char *features, const char *pipeline,
+         const char *library) {
+        MlirOperation source = mlirPythonCapsuleToOperation(capsuleOf(operation).ptr());
+        TilecEmitOptions options{triple, cpu, features, pipeline, library};
+        std::string llvmIr, assembly, error;
+        py::gil_scoped_release unlocked;
+        if (!tilecEmit(source, &options, append, &llvmIr, &assembly, &error))
+          throw std::runtime_error(error);
+        return std::pair(llvmIr, assembly);
+      },
+      py::arg("module"), py::arg("triple"), py::arg("cpu"), py::arg("features"), py::arg("pipeline"),
+      py::arg("library"));
+}

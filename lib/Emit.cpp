@@ -1,0 +1,140 @@
+// From the LLVM dialect to assembly text.
+
+#include "CApi.h"
+
+#include "mlir/CAPI/IR.h"
+#include "mlir/CAPI/Utils.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/IR/DiagnosticInfo.h"
+#include "llvm/IR/DiagnosticPrinter.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/Module.h"
+#include "llvm/IRReader/IRReader.h"
+#include "llvm/Linker/Linker.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/SourceMgr.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/Transforms/IPO/Internalize.h"
+
+#include <csetjmp>
+
+using namespace llvm;
+
+namespace {
+
+/// Where this thread goes if LLVM gives up, as it does on an instruction that the chip lacks.
+struct Escape {
+  std::jmp_buf point;
+  std::string reason;
+};
+thread_local Escape *escape = nullptr;
+
+void initializeLlvm() {
+  LLVMInitializeNVPTXTargetInfo();
+  LLVMInitializeNVPTXTarget();
+  LLVMInitializeNVPTXTargetMC();
+  LLVMInitializeNVPTXAsmPrinter();
+  // 32-bit shared addresses save registers, and LLVM has no other switch for them.
+  cl::getRegisteredOptions()["nvptx-short-ptr"]->addOccurrence(0, "nvptx-short-ptr", "true");
+  install_fatal_error_handler([](void *, const char *reason, bool) {
+    if (!escape)
+      return void(errs() << "LLVM ERROR: " << reason << "\n");
+    escape->reason = reason;
+    std::longjmp(escape->point, 1);
+  });
+}
+
+Error linkLibrary(Module &module, const char *path) {
+  SMDiagnostic diagnostic;
+  std::unique_ptr<Module> library = getLazyIRFileModule(path, diagnostic, module.getContext());
+  if (!library)
+    return createStringError(Twine("cannot read ") + path + ": " + diagnostic.getMessage());
+  library->setTargetTriple(module.getTargetTriple());
+  library->setDataLayout(module.getDataLayout());
+  auto hide = [](Module &linked, const StringSet<> &names) {
+    internalizeModule(linked, [&](const GlobalValue &value) { return !names.contains(value.getName()); });
+  };
+  if (Linker::linkModules(module, std::move(library), Linker::LinkOnlyNeeded, hide))
+    return createStringError(Twine("cannot link ") + path);
+  return Error::success();
+}
+
+Error optimize(Module &module, TargetMachine &machine, const char *pipeline) {
+  LoopAnalysisManager loops;
+  FunctionAnalysisManager functions;
+  CGSCCAnalysisManager callGraph;
+  ModuleAnalysisManager modules;
+  PassBuilder builder(&machine);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(callGraph);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, callGraph, modules);
+  ModulePassManager passes;
+  if (Error error = builder.parsePassPipeline(passes, pipeline))
+    return error;
+  passes.run(module, modules);
+  return Error::success();
+}
+
+Error emit(mlir::Operation *source, const TilecEmitOptions &options, raw_ostream &llvmIr, raw_ostream &assembly) {
+  Triple triple(options.triple);
+  std::string problems;
+  const Target *target = TargetRegistry::lookupTarget(triple, problems);
+  if (!target)
+    return createStringError(problems);
+  std::unique_ptr<TargetMachine> machine(target->createTargetMachine(
+      triple, options.cpu, options.features, {}, std::nullopt, std::nullopt, CodeGenOptLevel::Aggressive));
+
+  LLVMContext context;
+  // The default handler ends the process on an error.
+  context.setDiagnosticHandlerCallBack(
+      [](const DiagnosticInfo *info, void *into) {
+        raw_string_ostream stream(*static_cast<std::string *>(into));
+        DiagnosticPrinterRawOStream printer(stream);
+        if (info->getSeverity() == DS_Error)
+          info->print(printer);
+      },
+      &problems);
+  std::unique_ptr<Module> module = mlir::translateModuleToLLVMIR(source, context, "tilec");
+  if (!module)
+    return createStringError("the module does not translate to LLVM IR");
+  module->setTargetTriple(triple);
+  module->setDataLayout(machine->createDataLayout());
+  if (*options.library)
+    if (Error error = linkLibrary(*module, options.library))
+      return error;
+  if (Error error = optimize(*module, *machine, options.pipeline))
+    return error;
+  llvmIr << *module;
+
+  SmallString<0> text;
+  {
+    raw_svector_ostream stream(text);
+    legacy::PassManager passes;
+    if (machine->addPassesToEmitFile(passes, stream, nullptr, CodeGenFileType::AssemblyFile))
+      return createStringError("the target cannot print assembly");
+    passes.run(*module);
+  }
+  assembly << text;
+  return problems.empty() ? Error::success() : createStringError(problems);
+}
+
+} // namespace
+
+bool tilecEmit(MlirOperation module, const TilecEmitOptions *options, MlirStringCallback receive, void *llvmIr,
+               void *assembly, void *error) {
+  [[maybe_unused]] static bool initialized = (initializeLlvm(), true);
+  mlir::detail::CallbackOstream irStream(receive, llvmIr), assemblyStream(receive, assembly);
+  auto here = std::make_unique<Escape>();
+  escape = here.get();
+  // The jump leaks what `emit` had built, which is better than ending the user's process.
+  if (setjmp(here->point) == 0)
+    here->reason = toString(emit(unwrap(module), *options, irStream, assemblyStream));
+  escape = nullptr;
+  receive({here->reason.data(), here->reason.size()}, error);
+  return here->reason.empty();
+}

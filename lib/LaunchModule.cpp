@@ -1,0 +1,225 @@
+// The Python module `tilec._launch`: the two steps of a launch that run on every call.
+//
+// `describe` boils the arguments down to a key. Python checks each new key once and prepares a `CudaLaunch` for it.
+// The module links neither MLIR nor the driver, whose functions Python hands over by address.
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <vector>
+
+namespace py = pybind11;
+
+namespace {
+
+// The parts of DLPack 1.x that are read here.
+struct DLTensor {
+  char *data;
+  int32_t deviceType, deviceId, rank;
+  uint8_t typeCode, typeBits;
+  uint16_t typeLanes;
+  int64_t *shape, *strides;
+  uint64_t byteOffset;
+};
+
+struct DLPackExchangeApi {
+  uint32_t majorVersion, minorVersion;
+  void *previous, *allocate, *managedFromObject, *managedToObject;
+  int (*tensorFromObject)(void *object, DLTensor *out);
+  int (*currentStream)(int32_t deviceType, int32_t deviceId, void **out);
+};
+
+constexpr int32_t kCpuDevice = 1;
+enum Tag : int64_t { kTensor, kNone, kOther };
+
+/// The C interface that a tensor's class offers, if any. It saves a microsecond of attribute look-ups per tensor.
+const DLPackExchangeApi *exchangeApi(PyTypeObject *type) {
+  static PyTypeObject *lastType = nullptr;
+  static const DLPackExchangeApi *lastApi = nullptr;
+  if (type == lastType)
+    return lastApi;
+  py::object capsule = py::getattr(reinterpret_cast<PyObject *>(type), "__dlpack_c_exchange_api__", py::none());
+  if (!PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api"))
+    return nullptr;
+  auto *api = static_cast<const DLPackExchangeApi *>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  if (api->majorVersion != 1 || !api->tensorFromObject)
+    return nullptr;
+  Py_INCREF(type);
+  Py_XDECREF(lastType);
+  lastType = type;
+  return lastApi = api;
+}
+
+/// Returns a key that holds all there is to check about the arguments, each tensor's address (other arguments come
+/// back as they are), and the current stream, if a tensor's library can tell it. An argument may be a DLPack capsule.
+py::tuple describe(const py::tuple &arguments) {
+  std::vector<int64_t> key;
+  key.reserve(64);
+  py::list values(arguments.size());
+  py::object stream = py::none();
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    py::handle argument = PyTuple_GET_ITEM(arguments.ptr(), i);
+    bool plain = argument.is_none() || PyLong_Check(argument.ptr()) || PyFloat_Check(argument.ptr());
+    const DLPackExchangeApi *api = plain ? nullptr : exchangeApi(Py_TYPE(argument.ptr()));
+    DLTensor tensor;
+    if (api) {
+      if (api->tensorFromObject(argument.ptr(), &tensor))
+        throw py::error_already_set();
+    } else if (PyCapsule_IsValid(argument.ptr(), "dltensor")) {
+      tensor = *static_cast<DLTensor *>(PyCapsule_GetPointer(argument.ptr(), "dltensor"));
+    } else {
+      key.push_back(argument.is_none() ? kNone : kOther);
+      values[i] = argument;
+      continue;
+    }
+    auto address = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byteOffset;
+    values[i] = py::int_(address);
+    key.insert(key.end(), {kTensor, tensor.deviceType, tensor.deviceId, tensor.typeCode, tensor.typeBits,
+                           tensor.typeLanes, int64_t(address % 16), tensor.rank, tensor.strides != nullptr});
+    key.insert(key.end(), tensor.shape, tensor.shape + tensor.rank);
+    if (tensor.strides)
+      key.insert(key.end(), tensor.strides, tensor.strides + tensor.rank);
+    if (api && stream.is_none() && tensor.deviceType != kCpuDevice) {
+      void *current = nullptr;
+      if (api->currentStream(tensor.deviceType, tensor.deviceId, &current))
+        throw py::error_already_set();
+      stream = py::int_(reinterpret_cast<uintptr_t>(current));
+    }
+  }
+  return py::make_tuple(py::bytes(reinterpret_cast<char *>(key.data()), key.size() * sizeof(int64_t)), values, stream);
+}
+
+struct alignas(128) ParameterSlot {
+  uint64_t words[16];
+};
+
+struct CudaFunctions {
+  int (*launchKernelEx)(const void *config, void *function, void **parameters, void **extra);
+  int (*encodeTiled)(void *map, int type, uint32_t rank, void *address, const uint64_t *sizes, const uint64_t *strides,
+                     const uint32_t *box, const uint32_t *steps, int interleave, int swizzle, int promotion, int fill);
+  int (*getContext)(void **context);
+  int (*pushContext)(void *context);
+  int (*popContext)(void **context);
+};
+
+/// CUlaunchConfig.
+struct CudaConfig {
+  std::array<uint32_t, 3> grid, block;
+  uint32_t sharedBytes;
+  void *stream;
+  const void *attributes;
+  uint32_t attributeCount;
+};
+
+/// CUlaunchAttribute.
+struct CudaAttribute {
+  uint64_t id;
+  char value[64];
+};
+
+/// One kernel launch with everything settled but addresses, scalars and the stream.
+class CudaLaunch {
+public:
+  CudaLaunch(std::array<uintptr_t, 5> driver, uintptr_t context, uintptr_t function, std::array<uint32_t, 3> grid,
+             std::array<uint32_t, 3> block, uint32_t sharedBytes)
+      : context(reinterpret_cast<void *>(context)), function(reinterpret_cast<void *>(function)),
+        config{grid, block, sharedBytes, nullptr, nullptr, 0} {
+    static_assert(sizeof(cuda) == sizeof(driver));
+    std::memcpy(&cuda, driver.data(), sizeof(cuda));
+  }
+
+  void addAttribute(uint64_t id, const std::string &value) {
+    attributes.push_back({id, {}});
+    value.copy(attributes.back().value, sizeof(CudaAttribute::value));
+  }
+
+  void addConstant(uint64_t bits) { parameters.push_back({-1, bits, {}}); }
+  void addValue(int index) { parameters.push_back({index, 0, {}}); }
+
+  void addTensorMap(int index, int type, std::vector<uint64_t> sizes, std::vector<uint64_t> strides,
+                    std::vector<uint32_t> box, int swizzle, int promotion) {
+    // The driver refuses a null array of strides even where the rank needs none.
+    strides.push_back(0);
+    parameters.push_back({index, 0, TensorMap{type, swizzle, promotion, sizes, strides, box}});
+  }
+
+  /// Launches, and returns the driver's status.
+  int launch(const py::list &values, uintptr_t stream) const {
+    void *current = nullptr;
+    cuda.getContext(&current);
+    if (current == context)
+      return launchInContext(values, stream);
+    if (int status = cuda.pushContext(context))
+      return status;
+    struct Restore {
+      const CudaFunctions &cuda;
+      void *popped;
+      ~Restore() { cuda.popContext(&popped); }
+    } restore{cuda, nullptr};
+    return launchInContext(values, stream);
+  }
+
+private:
+  struct TensorMap {
+    int type, swizzle, promotion;
+    std::vector<uint64_t> sizes, strides;
+    std::vector<uint32_t> box;
+  };
+
+  struct Parameter {
+    int index;
+    uint64_t constant;
+    std::optional<TensorMap> map;
+  };
+
+  int launchInContext(const py::list &values, uintptr_t stream) const {
+    static constexpr uint32_t kUnitSteps[5] = {1, 1, 1, 1, 1};
+    thread_local std::vector<ParameterSlot> slots;
+    thread_local std::vector<void *> pointers;
+    slots.resize(std::max(slots.size(), parameters.size()));
+    pointers.clear();
+    for (const Parameter &parameter : parameters) {
+      ParameterSlot *slot = &slots[pointers.size()];
+      pointers.push_back(slot);
+      uint64_t bits = parameter.index < 0 ? parameter.constant : values[parameter.index].cast<uint64_t>();
+      const std::optional<TensorMap> &map = parameter.map;
+      if (!map)
+        slot->words[0] = bits;
+      else if (int status = cuda.encodeTiled(slot, map->type, uint32_t(map->sizes.size()),
+                                             reinterpret_cast<void *>(bits), map->sizes.data(), map->strides.data(),
+                                             map->box.data(), kUnitSteps, 0, map->swizzle, map->promotion, 0))
+        return status;
+    }
+    CudaConfig now = config;
+    now.stream = reinterpret_cast<void *>(stream);
+    now.attributes = attributes.data();
+    now.attributeCount = uint32_t(attributes.size());
+    // The call blocks when the stream's queue is full, and other threads should go on meanwhile.
+    py::gil_scoped_release unlocked;
+    return cuda.launchKernelEx(&now, function, pointers.data(), nullptr);
+  }
+
+  CudaFunctions cuda;
+  void *context, *function;
+  CudaConfig config;
+  std::vector<CudaAttribute> attributes;
+  std::vector<Parameter> parameters;
+};
+
+} // namespace
+
+PYBIND11_MODULE(_launch, module) {
+  module.def("describe", &describe);
+  py::class_<CudaLaunch>(module, "CudaLaunch")
+      .def(py::init<std::array<uintptr_t, 5>, uintptr_t, uintptr_t, std::array<uint32_t, 3>, std::array<uint32_t, 3>,
+                    uint32_t>())
+      .def("add_attribute", &CudaLaunch::addAttribute)
+      .def("add_constant", &CudaLaunch::addConstant)
+      .def("add_value", &CudaLaunch::addValue)
+      .def("add_tensor_map", &CudaLaunch::addTensorMap)
+      .def("launch", &CudaLaunch::launch);
+}

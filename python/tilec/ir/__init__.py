@@ -1,0 +1,1 @@
+"""Reading and building Tile IR from Python."""

@@ -1,0 +1,18 @@
+"""MLIR contexts, and the version of the Tile IR format."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec._mlir._mlir_libs import _tilec
+from tilec._mlir.dialects import arith, func, scf, tile  # noqa: F401  (they register their op classes)
+
+# The value of a traced module's `tile.version` attribute.
+IR_VERSION = 1
+
+
+def new_context() -> ir.Context:
+    """A context with tilec's dialects. Python's passes cannot run on MLIR's threads, so those are off."""
+    context = ir.Context()
+    context.enable_multithreading(False)
+    _tilec.load_dialects(context)
+    return context

@@ -1,0 +1,133 @@
+"""Walks, inspects and clones the nesting of ops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from tilec._mlir import ir
+
+Op = ir.OpView
+
+
+def blocks_of(op: Op) -> list[ir.Block]:
+    return [block for region in op.regions for block in region.blocks]
+
+
+def body_of(op: Op) -> ir.Block:
+    return op.regions[0].blocks[0]
+
+
+def statements(block: ir.Block) -> list[Op]:
+    """The ops of a block, less its terminator."""
+    return [op for op in block.operations if op.name not in ("scf.yield", "scf.condition", "func.return")]
+
+
+def walk(root: Op, *names: str) -> list[Op]:
+    """`root` and all ops inside it, in program order, or just those with one of `names`. The list is a snapshot."""
+    found = []
+
+    def visit(op: ir.Operation) -> ir.WalkResult:
+        if not names or op.name in names:
+            found.append(op.opview)
+        return advance
+
+    advance = ir.WalkResult.ADVANCE
+    root.walk(visit, ir.WalkOrder.PRE_ORDER)
+    return found
+
+
+def parent_of(op: Op) -> Op | None:
+    parent = op.operation.parent
+    return None if parent is None else parent.opview
+
+
+def ancestors(op: Op) -> Iterator[Op]:
+    """The ops round `op`, innermost first."""
+    while (op := parent_of(op)) is not None:
+        yield op
+
+
+def enclosing(op: Op, *names: str) -> Op | None:
+    return next((ancestor for ancestor in ancestors(op) if ancestor.name in names), None)
+
+
+def is_inside(op: Op, outer: Op) -> bool:
+    return op == outer or outer in ancestors(op)
+
+
+def statement_in(block: ir.Block, op: Op) -> Op | None:
+    """The op of `block` that is or holds `op`."""
+    while parent := parent_of(op):
+        if op.operation.block == block:
+            return op
+        op = parent
+    return None
+
+
+def definer(value: ir.Value) -> Op | None:
+    """The op that gives `value`; None for the argument of a block."""
+    owner = value.owner
+    return None if isinstance(owner, ir.Block) else owner.opview
+
+
+def home_of(value: ir.Value) -> Op:
+    """The op that gives `value`, or whose region has it as an argument."""
+    owner = value.owner
+    return (owner.owner if isinstance(owner, ir.Block) else owner).opview
+
+
+def users(value: ir.Value) -> list[Op]:
+    return list(dict.fromkeys(use.owner.opview for use in value.uses))
+
+
+def has_uses(value: ir.Value) -> bool:
+    return next(iter(value.uses), None) is not None
+
+
+def current_threads(op: Op) -> range:
+    """The threads that reach `op`."""
+    scope = enclosing(op, "tile.threads", "tile.kernel")
+    assert scope is not None
+    return range(scope.threads.value) if scope.name == "tile.kernel" else range(scope.first.value, scope.end.value)
+
+
+def substitute(root: Op, mapping: Mapping[ir.Value, ir.Value]) -> None:
+    """Replaces values in the operands of `root` and of all ops inside it."""
+    for op in walk(root) if len(root.regions) else [root]:
+        operands = op.operands
+        for position, operand in enumerate(operands):
+            if operand in mapping:
+                operands[position] = mapping[operand]
+
+
+def clone(op: Op, mapping: dict[ir.Value, ir.Value]) -> Op:
+    """Clones `op` at the insertion point, reading values through `mapping` and adding its results to it."""
+    copy = op.operation.clone().opview
+    substitute(copy, mapping)
+    mapping.update(zip(op.results, copy.results))
+    return copy
+
+
+def move_into(block: ir.Block, ops: Iterable[Op]) -> None:
+    """Moves ops to the end of `block`, ahead of its terminator."""
+    ops = list(ops)
+    last = block.operations[len(block.operations) - 1] if len(block.operations) else None
+    for op in ops:
+        if last is not None and last.name == "scf.yield":
+            op.move_before(last)
+        else:
+            block.append(op)
+
+
+def replace(op: Op, values: Iterable[ir.Value] = ()) -> None:
+    for result, value in zip(op.results, values, strict=True):
+        result.replace_all_uses_with(value)
+    op.erase()
+
+
+def after(op: Op) -> ir.InsertionPoint:
+    return ir.InsertionPoint.after(op)
+
+
+def at_start(block: ir.Block) -> ir.InsertionPoint:
+    return ir.InsertionPoint.at_block_begin(block)

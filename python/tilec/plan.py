@@ -1,0 +1,139 @@
+"""What the host needs in order to call a program: its signature, and how to launch its compiled kernels.
+
+All of it is plain data that imports no MLIR, so it can be stored and used without the compiler.
+
+The *arguments* of a program are those of its `func.func`: first one for each parameter, then one for each symbol.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+# A number, `("argument", index)`, `("resident_blocks",)`, or `(operator, *operands)` with a name from `OPERATORS`.
+HostExpr = int | tuple[Any, ...]
+
+
+def _truncdiv(a: int, b: int) -> int:
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+OPERATORS: dict[str, Callable[..., int]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "lshift", "rshift", "xor")},
+    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+    "and": operator.and_,
+    "or": operator.or_,
+    "min": min,
+    "max": max,
+    "truncdiv": _truncdiv,
+    "truncmod": lambda a, b: a - _truncdiv(a, b) * b,
+    "select": lambda condition, a, b: a if condition else b,
+}
+
+
+def evaluate(expr: HostExpr, arguments: Sequence[Any], resident_blocks: int = 0) -> int:
+    """The value of `expr`, in integers that never wrap."""
+    if isinstance(expr, int):
+        return expr
+    if expr[0] == "argument":
+        return int(arguments[expr[1]])
+    if expr[0] == "resident_blocks":
+        return resident_blocks
+    return int(OPERATORS[expr[0]](*(evaluate(operand, arguments, resident_blocks) for operand in expr[1:])))
+
+
+def arguments_of(expr: HostExpr) -> set[int]:
+    """The arguments that `expr` reads."""
+    if isinstance(expr, int):
+        return set()
+    return {expr[1]} if expr[0] == "argument" else set().union(*map(arguments_of, expr[1:]))
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A parameter of a program. `kind` is "tensor", "scalar", "pointer" or "workspace" (a tensor made for each call).
+
+    Shapes and strides count logical elements. `used` is false for a tensor that the body never touches.
+    """
+
+    name: str
+    kind: str
+    dtype: str
+    shape: tuple[HostExpr, ...] = ()
+    strides: tuple[HostExpr, ...] = ()
+    used: bool = True
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A size that takes its value from the tensors of a call."""
+
+    name: str
+    dtype: str
+    used: bool = True
+
+
+@dataclass(frozen=True)
+class Signature:
+    """`assumptions` pairs each condition that a call must meet with its source text.
+
+    `divisors` maps an argument to a number that the traced code takes it to be a multiple of (bytes, for an address).
+    A call that breaks one of these needs a variant that was compiled with a smaller divisor.
+    """
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    symbols: tuple[Symbol, ...] = ()
+    assumptions: tuple[tuple[HostExpr, str], ...] = ()
+    divisors: Mapping[int, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class TensorMapPlan:
+    """A tensor map over the address in `argument`, in the order and numbering of `cuTensorMapEncodeTiled`."""
+
+    argument: int
+    data_type: int
+    sizes: tuple[HostExpr, ...]
+    byte_strides: tuple[HostExpr, ...]
+    box: tuple[int, ...]
+    swizzle: int
+    l2_promotion: int
+
+
+@dataclass(frozen=True)
+class LaunchPlan:
+    """One launch. A kernel parameter is the index of an argument, or a tensor map.
+
+    `shared_ranges` holds the name, offset and size of each shared buffer.
+    """
+
+    entry: str
+    grid: tuple[HostExpr, HostExpr, HostExpr]
+    threads: int
+    shared_bytes: int
+    parameters: tuple[int | TensorMapPlan, ...]
+    cluster: tuple[int, int, int] = (1, 1, 1)
+    shared_ranges: tuple[tuple[str, int, int], ...] = ()
+
+
+@dataclass(frozen=True)
+class KernelResources:
+    """What the assembler says of one kernel."""
+
+    registers: int
+    spilled_bytes: int
+    local_bytes: int
+
+
+@dataclass(frozen=True)
+class Binary:
+    """A program compiled for one target. Its launches run in order. A remark is a file, a line and a message."""
+
+    target: str
+    asm: Mapping[str, str | bytes]
+    launches: tuple[LaunchPlan, ...]
+    resources: Mapping[str, KernelResources]
+    remarks: tuple[tuple[str, int, str], ...] = ()
