@@ -1,0 +1,123 @@
+"""The data types of the language. Importing this module loads neither MLIR nor torch."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from tilec.language.expr import Expr
+
+# Each scalar type, with the name that MLIR gives its elements.
+ELEMENTS = {
+    "bool": "i1",
+    **{f"int{bits}": f"i{bits}" for bits in (4, 8, 16, 32, 64)},
+    **{f"uint{bits}": f"ui{bits}" for bits in (4, 8, 16, 32, 64)},
+    **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
+    "bfloat16": "bf16",
+    "tfloat32": "f32",
+    "float8_e4m3": "f8E4M3FN",
+    "float8_e4m3fn": "f8E4M3FN",
+    "float8_e4m3fnuz": "f8E4M3FNUZ",
+    "float8_e5m2": "f8E5M2",
+    "float8_e5m2fnuz": "f8E5M2FNUZ",
+    "float8_e8m0fnu": "f8E8M0FNU",
+    "float4_e2m1fn": "f4E2M1FN",
+}
+ALIASES = {
+    "short": "int16",
+    "int": "int32",
+    "uint": "uint32",
+    "long": "int64",
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
+    "float4_e2m1fn_x2": "float4_e2m1fn",
+}
+_STORED_AS = {"tfloat32": "float32", "float8_e4m3": "float8_e4m3fn", "int4": "int8", "uint4": "uint8"}
+_VECTOR = re.compile(r"(\w+)x(2|4|8|16|32|64)")
+
+
+def _name_of(source: Any) -> str:
+    if isinstance(source, str):
+        return source
+    if source in (int, float, bool) and isinstance(source, type):
+        return source.__name__
+    if type(source).__module__ == "torch":
+        return str(source).removeprefix("torch.")
+    if type(source).__module__.startswith("numpy") or getattr(source, "__module__", "") in ("numpy", "ml_dtypes"):
+        return str(importlib.import_module("numpy").dtype(source).name)
+    raise TypeError(f"{source!r} is not a dtype")
+
+
+class dtype(str):
+    """A data type: a string equal to its name. It is made from a name, a torch or NumPy dtype, or int, float or bool.
+
+    `bits` is the width of one lane in memory, `scalar` the type of one lane, and `element` MLIR's name for that.
+    """
+
+    _known: ClassVar[dict[str, dtype]] = {}
+    bits: int
+    lanes: int
+    element: str
+    scalar: dtype
+
+    def __new__(cls, source: Any) -> dtype:
+        if isinstance(source, dtype):
+            return source
+        name = _name_of(source)
+        name = ALIASES.get(name, name)
+        if name in cls._known:
+            return cls._known[name]
+        vector = _VECTOR.fullmatch(name)
+        scalar, lanes = (vector[1], int(vector[2])) if vector else (name, 1)
+        if scalar not in ELEMENTS:
+            raise TypeError(f"{name!r} is not a dtype")
+        self = super().__new__(cls, name)
+        self.element, self.lanes = ELEMENTS[scalar], lanes
+        self.bits = 8 if scalar == "bool" else int(re.findall(r"\d+", scalar)[0])
+        self.scalar = dtype(scalar) if vector else self
+        return cls._known.setdefault(name, self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dtype, (str(self),)
+
+    def __call__(self, value: Any) -> Expr:
+        """A constant of this type, or a cast to it."""
+        from tilec.language.arithmetic import cast
+
+        return cast(value, self)
+
+    @property
+    def bytes(self) -> int:
+        return (self.bits * self.lanes + 7) // 8
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self
+
+    @property
+    def is_integer(self) -> bool:
+        return "int" in self
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether this is a signed integer type."""
+        return self.startswith("int")
+
+    def as_torch(self) -> Any:
+        """The torch dtype of a tensor that holds this type. Four-bit types are packed two to a byte."""
+        import torch
+
+        if self.scalar == "float4_e2m1fn":
+            return getattr(torch, "float4_e2m1fn_x2", torch.int8)
+        return getattr(torch, _STORED_AS.get(self.scalar, self.scalar))
+
+    def as_numpy(self) -> Any:
+        """The NumPy dtype of an array that holds this type. Four-bit types are packed two to a byte."""
+        import ml_dtypes
+        import numpy as np
+
+        name = "uint8" if self.scalar == "float4_e2m1fn" else _STORED_AS.get(self.scalar, str(self.scalar))
+        return np.dtype(getattr(ml_dtypes, name, name))
