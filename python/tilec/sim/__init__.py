@@ -1,0 +1,6 @@
+"""Runs final GPU code on a CPU, and finds races, deadlocks and bad accesses. It shares no code with the compiler."""
+
+from tilec.sim.launch import GlobalBuffer, Launch, SharedRange, TensorMap
+from tilec.sim.ptx.run import run_ptx
+
+__all__ = ["GlobalBuffer", "Launch", "SharedRange", "TensorMap", "run_ptx"]

@@ -1,0 +1,40 @@
+"""Says where something happened, in the user's terms."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tilec.errors import SourceLine
+
+
+class Site(NamedTuple):
+    """One instruction. `lines` holds its source line, then each call that led there."""
+
+    lines: tuple[SourceLine, ...]
+    assembly_line: str
+    instruction: str
+
+    def describe(self) -> str:
+        parts = []
+        for depth, line in enumerate(self.lines):
+            parts.append(f"    {'called from ' if depth else ''}{line}" + (f": {line.text}" if line.text else ""))
+        instruction = " ".join(self.instruction.split())
+        if len(instruction) > 110:
+            instruction = instruction[:107] + "..."
+        parts.append(f"    {self.assembly_line}: {instruction}")
+        return "\n".join(parts)
+
+
+class BlockIdentity(NamedTuple):
+    """What must be remembered of a block after it ends. Its threads are agents `first_agent` and up of a cluster."""
+
+    position: tuple[int, int, int]
+    cluster: int
+    first_agent: int
+
+    def __str__(self) -> str:
+        return f"block {self.position}"
+
+
+def describe_action(action: str, block: BlockIdentity, thread: int, site: Site) -> str:
+    return f"  {action} by thread {thread} of {block} at\n{site.describe()}"

@@ -1,0 +1,1 @@
+"""Reads PTX text, and turns each instruction into a step of the machine."""
