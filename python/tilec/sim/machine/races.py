@@ -184,7 +184,8 @@ class RaceDetector:
         self, group: Group, access: Access, points: Array, heads: Array, changes: Callable[[], Array]
     ) -> Array | None:
         """Marks the points where an unordered write has stored the same value. Any other unordered write is a race."""
-        repeats = changed = None
+        repeats: Array | None = None
+        changed: Array | None = None
         for head in _distinct(heads):
             link, undecided = head, None
             while link:
@@ -197,7 +198,7 @@ class RaceDetector:
                     continue
                 if repeats is None or changed is None:
                     repeats = np.zeros(len(points), np.bool_)
-                    changed = changes().reshape(len(points), -1).any(axis=1)
+                    changed = np.logical_or.reduce(changes().reshape(len(points), -1), axis=1)
                 unordered = which[~ordered]
                 self._require(group, earlier, access, points, unordered[changed[unordered]])
                 repeats[unordered] = True

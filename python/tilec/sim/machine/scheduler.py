@@ -26,7 +26,7 @@ def jump(block: Block, bits: int, source: int, target: int) -> None:
         block.loop_turns += 1
         slice_over = block.loop_turns % _TURNS_PER_SLICE == 0
         if slice_over or bits & block.polling:
-            if not bits & block.polling and _is_new_state(block, target):
+            if not bits & block.polling and _is_new_state(block, target, block.states_seen):
                 block.machine.changes += 1
             block.polling &= ~bits
             block.spinning[target] = block.spinning.get(target, 0) | bits
@@ -79,10 +79,10 @@ def _run_ready(block: Block) -> None:
                 group = block.group(group.bits | ready.pop(number))
 
 
-def _is_new_state(block: Block, step: int) -> bool:
+def _is_new_state(block: Block, step: int, seen: set[int]) -> bool:
     state = hash((step, *block.spinning.items(), *(zlib.crc32(rows.data) for rows in block.storage.values())))
-    is_new = state not in block.states_seen
-    block.states_seen.add(state)
+    is_new = state not in seen
+    seen.add(state)
     return is_new
 
 
@@ -108,13 +108,12 @@ def _run_until_stuck(machine: Machine, blocks: list[Block], tick: Callable[[], o
 
 
 def _outlasts_spins(machine: Machine, blocks: list[Block]) -> bool:
-    for block in blocks:
-        block.states_seen.clear()
+    seen: dict[Block, set[int]] = {block: set() for block in blocks}
     for turn in range(_PATIENCE):
         if _run_round(machine, blocks):
             return True
         if turn < 4 or turn % 256 == 0:
-            fresh = [_is_new_state(block, -1) for block in blocks if block.spinning]
+            fresh = [_is_new_state(block, 0, seen[block]) for block in blocks if block.spinning]
             if not any(fresh):
                 break
     return False

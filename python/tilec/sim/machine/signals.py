@@ -39,7 +39,7 @@ class Signals:
         self.fenced: list[tuple[int, Message]] = []
         # What relaxed reads have picked up, by set of threads, which the next fence acquires.
         self.observed: dict[int, Message] = {}
-        self.latest_polls: dict[tuple[int, int], bytes] = {}
+        self.latest_polls: dict[int, int] = {}
 
     def _release(self, group: Group, block_only: bool) -> Message:
         known = self.block.clocks.release(group)
@@ -109,9 +109,9 @@ class Signals:
 
     def poll(self, group: Group, step: int, memory: Memory, access: Access, values: Array) -> None:
         """Treats a read that gives the same as last time as a turn of a spin loop."""
-        seen = access.addresses.tobytes() + values.tobytes()
-        if self.latest_polls.get((step, group.bits)) != seen:
-            self.latest_polls[step, group.bits] = seen
+        place, seen = hash((step, group.bits, access.addresses.tobytes())), hash(values.tobytes())
+        if self.latest_polls.get(place) != seen:
+            self.latest_polls[place] = seen
             self.block.machine.changes += 1
             self.block.polling &= ~group.bits
         else:

@@ -1,6 +1,6 @@
 """Each thread's asynchronous copies from global to shared memory.
 
-Like all asynchronous work here, a copy moves its bytes when it is issued. It is the race check that holds it to own them
+Like all asynchronous work here, a copy moves its bytes when it is issued. The race check treats them as its own
 until it has been waited for.
 """
 
