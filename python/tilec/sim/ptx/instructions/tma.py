@@ -178,7 +178,8 @@ def _to_shared(
         mask, blocks = int(read_mask(thread)[0]), len(thread.block.cluster)
         if mask >> blocks or not mask:
             raise thread.error(site, f"the multicast mask {mask:#x} does not fit a cluster of {blocks} blocks")
-        return [receiver for receiver in range(blocks) if mask >> receiver & 1]
+        chosen = [receiver for receiver in range(blocks) if mask >> receiver & 1]
+        return sorted(chosen, key=lambda receiver: receiver != rank)
 
     def issue(thread: Group) -> None:
         copy, barrier_address = transfer(thread), int(read_barrier(thread)[0])
@@ -192,7 +193,7 @@ def _to_shared(
         for receiver in receivers(thread, rank):
             shift = (receiver - rank) << RANK_SHIFT
             barrier = find_barrier(thread, site, barrier_address + shift, target == "shared::cluster")
-            # The source is read once, on behalf of the first receiver.
+            # The source is read once, on behalf of the first receiver, which is the issuer if it is one.
             if len(sources):
                 read = Access(thread, site, Kind.READ, sources, copy.piece, Channel.TRANSACTION, barrier.agent)
                 data[copy.inside] = _locate(thread, source, read).load(thread, read)
