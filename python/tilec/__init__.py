@@ -1,1 +1,67 @@
-"""tilec: a tile compiler on MLIR."""
+"""tilec: a tile compiler on MLIR.
+
+Importing the package is cheap: MLIR loads with the first compilation, and PyTorch only if the caller uses it.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import logging
+from typing import TYPE_CHECKING, Any
+
+from tilec.errors import CompileError, DeadlockError, DriverError, MemoryAccessError, RaceError, SimulationError
+from tilec.math import cdiv, next_power_of_2
+
+if TYPE_CHECKING:
+    from tilec.runtime.jit import compile, jit, par_compile
+    from tilec.runtime.kernel import JITKernel
+    from tilec.runtime.pass_configs import PassConfigKey
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CompileError",
+    "DeadlockError",
+    "DriverError",
+    "JITKernel",
+    "MemoryAccessError",
+    "PassConfigKey",
+    "RaceError",
+    "SimulationError",
+    "cdiv",
+    "compile",
+    "jit",
+    "next_power_of_2",
+    "par_compile",
+    "set_log_level",
+]
+
+_HOMES = {
+    "compile": "runtime.jit",
+    "jit": "runtime.jit",
+    "par_compile": "runtime.jit",
+    "JITKernel": "runtime.kernel",
+    "PassConfigKey": "runtime.pass_configs",
+}
+
+
+def set_log_level(level: int | str) -> None:
+    """Sets the level of the "tilec" logger. At "INFO" it reports each compilation and its cause."""
+    logger = logging.getLogger(__name__)
+    logger.setLevel(level.upper() if isinstance(level, str) else level)
+    if not logger.hasHandlers():
+        logger.addHandler(logging.StreamHandler())
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]
+    if name.isidentifier() and not name.startswith("_") and importlib.util.find_spec(f"{__name__}.{name}"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,143 @@
+"""Prepares launches on NVIDIA GPUs. `tilec.runtime.devices` lists what the runtime expects of this module."""
+
+from __future__ import annotations
+
+import math
+import struct
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from tilec._launch import CudaLaunch
+
+from tilec.backends.nvidia import driver
+from tilec.errors import DriverError
+from tilec.plan import Binary, LaunchPlan, TensorMapPlan, evaluate
+
+if TYPE_CHECKING:
+    from tilec.target import Target
+
+KIND = "cuda"
+# DLPack's device memory and managed memory.
+DEVICE_TYPES = (2, 13)
+FALLBACK_TARGET = "sm_90a"
+
+_TARGETS_NEWEST_FIRST = {"sm_90a": 90, "sm_89": 89, "sm_86": 86, "sm_80": 80, "sm_75": 75, "sm_70": 70}
+_LARGEST_GRID = (2**31 - 1, 65535, 65535)
+
+
+def _torch_cuda() -> Any:
+    """`torch.cuda`, if the caller is using it."""
+    torch = sys.modules.get("torch")
+    return torch.cuda if torch is not None and torch.cuda.is_initialized() else None
+
+
+def current_device() -> int | None:
+    if not driver.device_count():
+        return None
+    return int(cuda.current_device()) if (cuda := _torch_cuda()) else 0
+
+
+def current_stream(number: int) -> int:
+    return int(cuda.current_stream(number).cuda_stream) if (cuda := _torch_cuda()) else 0
+
+
+def _runs(gpu: driver.Gpu, target: str, capability: int) -> bool:
+    # The suffix marks instructions that later chips lack.
+    return gpu.capability == capability if target.endswith("a") else gpu.capability >= capability
+
+
+def target_of(number: int) -> str:
+    gpu = driver.gpu(number)
+    for target, capability in _TARGETS_NEWEST_FIRST.items():
+        if _runs(gpu, target, capability):
+            return target
+    raise DriverError(f"{gpu.name} is sm_{gpu.capability}, and tilec needs sm_70 or later")
+
+
+def grid_of(launch: LaunchPlan, arguments: Sequence[int], resident_blocks: int) -> tuple[int, int, int] | None:
+    """The grid of a call, or None if it is empty."""
+    x, y, z = grid = [evaluate(extent, arguments, resident_blocks) for extent in launch.grid]
+    if min(grid) <= 0:
+        return None
+    for axis, extent, largest, step in zip("xyz", grid, _LARGEST_GRID, launch.cluster):
+        if extent > largest:
+            raise ValueError(f"{launch.entry} needs {extent} blocks along {axis}, but a grid has at most {largest}")
+        if extent % step:
+            raise ValueError(f"{launch.entry} has {extent} blocks along {axis}, which clusters of {step} do not divide")
+    return x, y, z
+
+
+def map_extents(plan: TensorMapPlan, arguments: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The sizes and byte strides of a tensor map in a call."""
+    sizes = tuple(evaluate(size, arguments) for size in plan.sizes)
+    return sizes, tuple(evaluate(stride, arguments) for stride in plan.byte_strides)
+
+
+def _fits(plan: TensorMapPlan, arguments: Sequence[int]) -> bool:
+    sizes, strides = map_extents(plan, arguments)
+    # The driver takes sizes up to 2^32, but the coordinates of a copy are signed 32-bit numbers.
+    return (
+        arguments[plan.argument] % 16 == 0
+        and all(0 < size <= 2**31 - box for size, box in zip(sizes, plan.box))
+        and all(0 < stride < 2**40 and stride % 16 == 0 for stride in strides)
+    )
+
+
+def unfit_arguments(binary: Binary, arguments: Sequence[int]) -> frozenset[int]:
+    """The tensors whose tensor maps cannot be encoded for this call."""
+    return frozenset(
+        parameter.argument
+        for launch in binary.launches
+        if grid_of(launch, arguments, math.prod(launch.cluster))
+        for parameter in launch.parameters
+        if isinstance(parameter, TensorMapPlan) and not _fits(parameter, arguments)
+    )
+
+
+def _image(binary: Binary, target: Target, gpu: driver.Gpu) -> bytes:
+    if not _runs(gpu, target.name, target.capability):
+        raise ValueError(f"a kernel for {target.name} cannot run on {gpu.name}, which is sm_{gpu.capability}")
+    # Machine code runs within one generation. For a later one the driver assembles the PTX.
+    native = gpu.capability // 10 == target.capability // 10 and "cubin" in binary.asm
+    image = binary.asm["cubin" if native else "ptx"]
+    return image.encode() if isinstance(image, str) else image
+
+
+def prepare(
+    binary: Binary, target: Target, number: int, arguments: Sequence[int], slots: Mapping[int, int]
+) -> list[Callable[[list[Any], int], int]]:
+    """A function for each launch, from a call's list of values and its stream to the driver's status.
+
+    `slots` says where in that list an argument is. Any other argument has the same value in every such call.
+    """
+    gpu = driver.gpu(number)
+    image = _image(binary, target, gpu)
+    launches = []
+    for plan in binary.launches:
+        function = gpu.load(image, plan.entry, plan.shared_bytes, plan.cluster)
+        resident_blocks = gpu.resident_blocks(function, plan.threads, plan.shared_bytes, plan.cluster)
+        if not resident_blocks:
+            raise ValueError(f"{gpu.name} lacks the registers or shared memory to run a block of {plan.entry}")
+        grid = grid_of(plan, arguments, resident_blocks)
+        if grid is None:
+            continue
+        block = (plan.threads, 1, 1)
+        launch = CudaLaunch(driver.launch_functions(), gpu.context, function, grid, block, plan.shared_bytes)
+        if plan.cluster != (1, 1, 1):
+            launch.add_attribute(driver.CLUSTER_DIMENSION_ATTRIBUTE, struct.pack("3I", *plan.cluster))
+        for parameter in plan.parameters:
+            if isinstance(parameter, TensorMapPlan):
+                sizes, strides = map_extents(parameter, arguments)
+                layout = (parameter.box, parameter.swizzle, parameter.l2_promotion)
+                launch.add_tensor_map(slots[parameter.argument], parameter.data_type, sizes, strides, *layout)
+            elif parameter in slots:
+                launch.add_value(slots[parameter])
+            else:
+                launch.add_constant(arguments[parameter])
+        launches.append(launch.launch)
+    return launches
+
+
+def raise_for(status: int, name: str) -> NoReturn:
+    raise driver.error(status, f"launching {name}")

@@ -1,0 +1,58 @@
+"""Gives the simulator what the driver would get for a call."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import numpy.typing as npt
+
+from tilec.backends.nvidia.launcher import grid_of, map_extents
+from tilec.plan import Binary, TensorMapPlan
+from tilec.sim import GlobalBuffer, Launch, SharedRange, TensorMap, run_ptx
+
+# So few that a persistent kernel goes round its loop even on a small problem.
+_RESIDENT_CLUSTERS = 3
+
+
+def _tensor_map(plan: TensorMapPlan, arguments: Sequence[int]) -> TensorMap:
+    sizes, strides = map_extents(plan, arguments)
+    return TensorMap(
+        data_type=plan.data_type,
+        address=arguments[plan.argument],
+        global_dim=sizes,
+        global_strides=strides,
+        box_dim=plan.box,
+        element_strides=(1,) * len(sizes),
+        swizzle=plan.swizzle,
+        l2_promotion=plan.l2_promotion,
+    )
+
+
+def simulate(
+    binary: Binary,
+    arguments: Sequence[int],
+    encoded: Sequence[bytes],
+    buffers: Sequence[tuple[str, npt.NDArray[np.uint8]]],
+    checks: bool,
+) -> None:
+    """Runs each launch in order. `encoded` holds the bytes that a kernel receives for each argument."""
+    for plan in binary.launches:
+        grid = grid_of(plan, arguments, _RESIDENT_CLUSTERS * math.prod(plan.cluster))
+        if grid is None:
+            continue
+        launch = Launch(
+            entry=plan.entry,
+            grid=grid,
+            block=(plan.threads, 1, 1),
+            parameters=[
+                _tensor_map(parameter, arguments) if isinstance(parameter, TensorMapPlan) else encoded[parameter]
+                for parameter in plan.parameters
+            ],
+            buffers=[GlobalBuffer(name, data) for name, data in buffers],
+            shared_bytes=plan.shared_bytes,
+            cluster=plan.cluster,
+            shared_ranges=[SharedRange(*named) for named in plan.shared_ranges],
+        )
+        run_ptx(str(binary.asm["ptx"]), launch, checks=checks)

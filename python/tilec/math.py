@@ -1,0 +1,20 @@
+"""Integer helpers for host code."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import Any
+
+
+def cdiv(a: Any, b: Any) -> Any:
+    """`a / b` rounded up, for Python integers and traced values."""
+    if isinstance(a, Integral) and isinstance(b, Integral):
+        return -(-int(a) // int(b))
+    from tilec.language import ceildiv
+
+    return ceildiv(a, b)
+
+
+def next_power_of_2(x: int) -> int:
+    """The smallest power of two that is at least `x`."""
+    return 1 << max(int(x) - 1, 0).bit_length()

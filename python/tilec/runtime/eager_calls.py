@@ -1,0 +1,161 @@
+"""Calls of an eager function: sorts the arguments, reads the `T.const` sizes off the tensors, finds the kernel."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tilec._launch import describe
+from tilec.dtypes import dtype
+from tilec.runtime.dispatch import remember
+from tilec.runtime.kernel import JITKernel
+from tilec.runtime.keys import content_key
+from tilec.runtime.tensors import Device, facts_of, is_packed, row_major_strides
+
+if TYPE_CHECKING:
+    from tilec.language.eager import EagerFunction
+    from tilec.language.program import PrimFunc
+
+
+class _Spelling(NamedTuple):
+    """Where each kind of argument is in `(*args, *kwargs.values(), *defaults)`, for one way of writing a call."""
+
+    defaults: tuple[Any, ...]
+    runtime: list[int]
+    compile_time: list[int]
+    kernels: dict[Hashable, JITKernel]
+
+
+class _Specialization(NamedTuple):
+    key: Hashable
+    compile_time: dict[str, Any]
+    consts: dict[str, int]
+    device: Device | None
+
+
+class EagerCalls:
+    def __init__(
+        self, name: str, function: EagerFunction, compile: Callable[[PrimFunc, Device | None], JITKernel]
+    ) -> None:
+        self._name = name
+        self._function = function
+        self._compile = compile
+        self._parameters = function.signature.parameters
+        self._runtime = [name for name in self._parameters if name in function.runtime_parameters]
+        self._spellings: dict[Hashable, _Spelling] = {}
+        self._sources: dict[Hashable, Any] = {}
+        self._kernels: dict[Hashable, JITKernel] = {}
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        defaults, runtime, compile_time, kernels = self._spellings.get((len(args), *kwargs)) or self._spell(
+            args, kwargs
+        )
+        given = (*args, *kwargs.values(), *defaults)
+        arguments = tuple([given[position] for position in runtime])
+        try:
+            described, values, stream = describe(arguments)
+        except (RuntimeError, BufferError):
+            # The full check names the argument that has no dense memory.
+            return self.kernel(args, kwargs)(*arguments)
+        key = (described, *[content_key(given[position]) for position in compile_time]) if compile_time else described
+        kernel = kernels.get(key)
+        if kernel is not None:
+            return kernel.call_described(arguments, described, values, stream)
+        # The key lacks the shape of a tensor that `describe` could not read, and the consts depend on it.
+        unread = [value for value, argument in zip(values, arguments) if value is argument]
+        if layouts := tuple(_layout(value) for value in unread if hasattr(value, "__dlpack__")):
+            key = (key, layouts)
+        kernel = kernels.get(key) or self.kernel(args, kwargs)
+        results = kernel.call_described(arguments, described, values, stream)
+        remember(kernels, key, kernel)
+        return results
+
+    def simulate(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        spelling = self._spellings.get((len(args), *kwargs)) or self._spell(args, kwargs)
+        given = (*args, *kwargs.values(), *spelling.defaults)
+        return self.kernel(args, kwargs).simulate(*(given[position] for position in spelling.runtime))
+
+    def trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> PrimFunc:
+        specialization = self._specialize(args, kwargs)
+        return self._function.trace(specialization.compile_time, specialization.consts)
+
+    def kernel(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> JITKernel:
+        key, compile_time, consts, device = self._specialize(args, kwargs)
+        if key not in self._kernels:
+            self._kernels.setdefault(key, self._compile(self._function.trace(compile_time, consts), device))
+        return self._kernels[key]
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The parameters that are given, and the other keywords, which may name consts."""
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in self._parameters.values())
+        extra = {name: value for name, value in kwargs.items() if name not in self._parameters and not takes_any}
+        known = {name: value for name, value in kwargs.items() if name not in extra}
+        try:
+            return dict(self._function.signature.bind_partial(*args, **known).arguments), extra
+        except TypeError as error:
+            raise TypeError(f"{self._name}: {error}") from None
+
+    def _default(self, name: str) -> Any:
+        parameter = self._parameters[name]
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            return () if parameter.kind is parameter.VAR_POSITIONAL else {}
+        if parameter.default is parameter.empty:
+            raise TypeError(f"{self._name}: the argument {name} is missing")
+        return parameter.default
+
+    def _spell(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Spelling:
+        count = len(args) + len(kwargs)
+        positions, _ = self._bind(tuple(range(len(args))), dict(zip(kwargs, range(len(args), count))))
+        omitted = [name for name in self._runtime if name not in positions]
+        positions.update(zip(omitted, range(count, count + len(omitted))))
+        runtime = [positions[name] for name in self._runtime]
+        compile_time = [position for position in range(count) if position not in runtime]
+        spelling = _Spelling(tuple(map(self._default, omitted)), runtime, compile_time, {})
+        return self._spellings.setdefault((len(args), *kwargs), spelling)
+
+    def _specialize(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Specialization:
+        given, extra = self._bind(args, kwargs)
+        compile_time = {
+            name: given[name] if name in given else self._default(name)
+            for name in self._parameters
+            if name not in self._runtime
+        }
+        key = tuple(content_key(value, f"{self._name}: {name}") for name, value in compile_time.items())
+        if key not in self._sources:
+            self._sources[key] = self._function.const_sources(compile_time)
+        sources = self._sources[key]
+        if unknown := extra.keys() - sources.keys():
+            raise TypeError(f"{self._name} has no parameter or T.const called {min(unknown)}")
+
+        consts = {}
+        for const, (parameter, field, axis, element) in sources.items():
+            if const in extra:
+                consts[const] = operator.index(extra[const])
+            elif given.get(parameter) is None:
+                raise TypeError(f"{self._name}: {const} has no value; pass {parameter}, or {const}=...")
+            else:
+                consts[const] = _measure(given[parameter], f"{self._name}: {parameter}", field, axis, dtype(element))
+        tensors = (facts_of(given.get(name), f"{self._name}: {name}") for name in self._runtime)
+        device = next((facts.device for facts in tensors if facts), None)
+        return _Specialization((key, *consts.values()), compile_time, consts, device)
+
+
+def _layout(tensor: Any) -> Hashable:
+    facts = facts_of(tensor, "an argument")
+    return facts and (facts.bits, facts.shape, facts.strides)
+
+
+def _measure(value: Any, label: str, field: str, axis: int, element: dtype) -> int:
+    """A dimension or stride, in logical elements, of a tensor or of a `T.Tensor(...)` that stands in for one."""
+    if facts := facts_of(value, label):
+        facts = facts.unpacked(element.bits) if is_packed(element) else facts
+        shape, strides = facts.shape, facts.strides
+    elif hasattr(value, "shape"):
+        shape = tuple(value.shape)
+        strides = getattr(value, "strides", None) or row_major_strides(shape)
+    else:
+        raise TypeError(f"{label} must be a tensor, not {type(value).__name__}")
+    if axis >= len(shape):
+        raise ValueError(f"{label} must have at least {axis + 1} dimensions, but its shape is {shape}")
+    return operator.index((shape if field == "shape" else strides)[axis])

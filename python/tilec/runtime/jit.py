@@ -1,0 +1,247 @@
+"""`jit`, `compile` and `par_compile`: from Python functions to kernel objects."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+import sys
+import threading
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, overload
+
+from tilec.plan import Binary, Signature
+from tilec.runtime.eager_calls import EagerCalls
+from tilec.runtime.kernel import JITKernel
+from tilec.runtime.keys import content_key
+from tilec.runtime.pass_configs import options_from, words
+from tilec.runtime.tensors import Device
+
+if TYPE_CHECKING:
+    from tilec.language.program import PrimFunc
+    from tilec.target import Target
+
+OutIdx = int | Sequence[int] | None
+Flags = str | Sequence[str] | None
+
+
+def _output_indices(signature: Signature, out_idx: OutIdx) -> list[int]:
+    visible = [index for index, parameter in enumerate(signature.parameters) if parameter.kind != "workspace"]
+    given = out_idx if isinstance(out_idx, Iterable) else [] if out_idx is None else [out_idx]
+    outputs: list[int] = []
+    for position in map(operator.index, given):
+        if not -len(visible) <= position < len(visible):
+            raise ValueError(f"out_idx has {position}, but {signature.name} has {len(visible)} parameters")
+        parameter = signature.parameters[visible[position]]
+        if parameter.kind != "tensor":
+            raise ValueError(f"out_idx names {parameter.name} of {signature.name}, which is not a tensor")
+        if visible[position] in outputs:
+            raise ValueError(f"out_idx names {parameter.name} of {signature.name} twice")
+        outputs.append(visible[position])
+    return outputs
+
+
+@dataclass(frozen=True)
+class _Settings:
+    out_idx: OutIdx
+    target: Any
+    pass_configs: Mapping[Any, Any] | None
+    compile_flags: Flags
+    verbose: bool | None
+
+    def compile(self, program: PrimFunc, device: Device | None = None) -> JITKernel:
+        from tilec.language.program import PrimFunc
+
+        if not isinstance(program, PrimFunc):
+            raise TypeError(f"only a function traced by @T.prim_func can be compiled, not {type(program).__name__}")
+        if program.outputs is not None and self.out_idx is not None:
+            raise ValueError(f"{program.name} returns its outputs, so it takes no out_idx")
+        outputs = _output_indices(program.signature, self.out_idx) if program.outputs is None else program.outputs
+        options = options_from(
+            {**(program.pass_configs or {}), **(self.pass_configs or {})},
+            words(program.compile_flags) + words(self.compile_flags),
+        )
+
+        def build(target: Target, divisors: Mapping[int, int]) -> Binary:
+            from tilec.compiler import compile_module
+
+            binary = compile_module(program.ir, target, options, divisors)
+            if self.verbose:
+                remarks = [f"{file}:{line}: {message}" for file, line, message in binary.remarks]
+                print(f"tilec: compiled {program.name} for {target.name}", *remarks, sep="\n", file=sys.stderr)
+            return binary
+
+        return JITKernel(program.signature, build, outputs, self.target, device, program)
+
+
+def _in_threads(jobs: Iterable[Callable[[], JITKernel]], num_workers: int | None, ignore_error: bool) -> list[Any]:
+    with ThreadPoolExecutor(num_workers, "tilec-compile") as pool:
+        futures = [pool.submit(job) for job in jobs]
+    return [None if ignore_error and future.exception() else future.result() for future in futures]
+
+
+class JITFunction:
+    """A function under `@jit`.
+
+    A *lazy* one returns a traced program, and calling it gives the kernel object. An *eager* one is the program, and
+    calling it launches. The first use settles which it is.
+    """
+
+    def __init__(self, function: Callable[..., Any], settings: _Settings) -> None:
+        if not inspect.isfunction(inspect.unwrap(function)):
+            raise TypeError(f"jit takes a Python function, not {type(function).__name__}; see tilec.compile")
+        functools.update_wrapper(self, function)
+        self.func = function
+        self.signature = inspect.signature(function)
+        self._settings = settings
+        self._settled = False
+        self._eager: EagerCalls | None = None
+        self._lock = threading.RLock()
+        self._programs: dict[Hashable, PrimFunc] = {}
+        self._kernels: dict[Hashable, JITKernel] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        eager = self._eager or self._settle(args, kwargs)
+        return eager.call(args, kwargs) if eager else self._lazy_kernel(args, kwargs)
+
+    def simulate(self, *args: Any, **kwargs: Any) -> Any:
+        """Runs a call of an eager function on the CPU."""
+        eager = self._settle(args, kwargs)
+        if not eager:
+            raise TypeError(f"{self.func.__name__} makes kernels: simulate the kernel that it returns")
+        return eager.simulate(args, kwargs)
+
+    def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
+        """The kernel object for these arguments. Nothing is launched."""
+        eager = self._settle(args, kwargs)
+        return eager.kernel(args, kwargs) if eager else self._lazy_kernel(args, kwargs)
+
+    def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc:
+        """The traced program for these arguments."""
+        eager = self._settle(args, kwargs)
+        return eager.trace(args, kwargs) if eager else self._lazy_program(args, kwargs)
+
+    def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
+        return self.compile(*args, **kwargs).get_kernel_source()
+
+    def par_compile(
+        self, configs: Iterable[Any], num_workers: int | None = None, ignore_error: bool = False
+    ) -> list[Any]:
+        """A kernel object for each tuple or dict of arguments, in order. With `ignore_error` a failure gives None."""
+
+        def compile_one(config: Any) -> JITKernel:
+            return self.compile(**config) if isinstance(config, Mapping) else self.compile(*config)
+
+        return _in_threads([functools.partial(compile_one, config) for config in configs], num_workers, ignore_error)
+
+    def _settle(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> EagerCalls | None:
+        if not self._settled:
+            with self._lock:
+                if not self._settled:
+                    self._eager = self._as_eager(args, kwargs)
+                    self._settled = True
+        return self._eager
+
+    def _as_eager(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> EagerCalls | None:
+        from tilec.language.eager import EagerFunction, NotTracing, is_lazy
+        from tilec.language.program import PrimFunc
+
+        if is_lazy(self.func):
+            return None
+        try:
+            result = self.func(*args, **kwargs)
+        except NotTracing:
+            result = None
+        except Exception:
+            # An eager body may fail in any way before it reaches the language: its tensors may not even be passed.
+            if not EagerFunction(self.func).runtime_parameters:
+                raise
+            result = None
+        if isinstance(result, PrimFunc):
+            self._programs[self._lazy_key(args, kwargs)] = result
+            return None
+        if self._settings.out_idx is not None:
+            raise ValueError(f"{self.func.__name__} is in the eager style, which takes no out_idx; return a T.empty")
+        return EagerCalls(self.func.__name__, EagerFunction(self.func), self._settings.compile)
+
+    def _lazy_key(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.func.__name__}: {error}") from None
+        bound.apply_defaults()
+        return tuple(content_key(value, name) for name, value in bound.arguments.items())
+
+    def _lazy_program(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> PrimFunc:
+        key = self._lazy_key(args, kwargs)
+        if key not in self._programs:
+            self._programs.setdefault(key, self.func(*args, **kwargs))
+        return self._programs[key]
+
+    def _lazy_kernel(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> JITKernel:
+        # Callers fetch the kernel before each launch, and binding a signature takes longer than the launch.
+        spelling = ("as spelled", *map(content_key, args), *kwargs, *map(content_key, kwargs.values()), len(args))
+        kernel = self._kernels.get(spelling)
+        if kernel is None:
+            key = self._lazy_key(args, kwargs)
+            kernel = self._kernels.get(key) or self._settings.compile(self._lazy_program(args, kwargs))
+            kernel = self._kernels[spelling] = self._kernels.setdefault(key, kernel)
+        return kernel
+
+
+@overload
+def jit(func: Callable[..., Any], **options: Any) -> JITFunction: ...
+@overload
+def jit(func: None = None, **options: Any) -> Callable[[Callable[..., Any]], JITFunction]: ...
+def jit(  # type: ignore[misc]
+    func: Callable[..., Any] | None = None,
+    *,
+    out_idx: OutIdx = None,
+    target: Any = None,
+    target_host: Any = None,
+    execution_backend: str | None = None,
+    verbose: bool | None = None,
+    pass_configs: Mapping[Any, Any] | None = None,
+    debug_root_path: str | None = None,
+    compile_flags: Flags = None,
+) -> Any:
+    """Decorates a tile program, or a function that makes one. Nothing is compiled until the first use.
+
+    `out_idx` lists the parameters that a call allocates and returns. `verbose` prints the compiler's remarks.
+    `target_host`, `execution_backend` and `debug_root_path` are hints that change nothing.
+    """
+    settings = _Settings(out_idx, target, pass_configs, compile_flags, verbose)
+    return functools.partial(JITFunction, settings=settings) if func is None else JITFunction(func, settings)
+
+
+def compile(
+    func: PrimFunc,
+    out_idx: OutIdx = None,
+    execution_backend: str | None = None,
+    target: Any = None,
+    target_host: Any = None,
+    verbose: bool | None = None,
+    pass_configs: Mapping[Any, Any] | None = None,
+    compile_flags: Flags = None,
+) -> JITKernel:
+    """Compiles a traced program. The options are those of `jit`."""
+    return _Settings(out_idx, target, pass_configs, compile_flags, verbose).compile(func)
+
+
+def par_compile(
+    funcs: Iterable[PrimFunc],
+    out_idx: OutIdx = None,
+    execution_backend: str | None = None,
+    target: Any = None,
+    target_host: Any = None,
+    verbose: bool | None = None,
+    pass_configs: Mapping[Any, Any] | None = None,
+    compile_flags: Flags = None,
+    num_workers: int | None = None,
+    ignore_error: bool = False,
+) -> list[Any]:
+    """Compiles traced programs in threads, keeping their order. With `ignore_error` a failure gives None."""
+    settings = _Settings(out_idx, target, pass_configs, compile_flags, verbose)
+    return _in_threads([functools.partial(settings.compile, func) for func in funcs], num_workers, ignore_error)

@@ -1,0 +1,78 @@
+"""Turns the language's `pass_configs` and `compile_flags` into the compiler's options."""
+
+from __future__ import annotations
+
+import enum
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tilec.options import SWITCHES, Options
+
+
+class PassConfigKey(str, enum.Enum):
+    """The keys of `pass_configs`. Their plain strings work too."""
+
+    TILEC_DISABLE = "tilec.disable"
+    TL_ENABLE_FAST_MATH = "tl.enable_fast_math"
+    TL_DEVICE_COMPILE_FLAGS = "tl.device_compile_flags"
+    TL_PTXAS_REGISTER_USAGE_LEVEL = "tl.ptxas_register_usage_level"
+    TL_DISABLE_THREAD_STORAGE_SYNC = "tl.disable_thread_storage_sync"
+    TL_DISABLE_SAFE_MEMORY_ACCESS = "tl.disable_safe_memory_legalize"
+    TL_DISABLE_WARP_SPECIALIZED = "tl.disable_warp_specialized"
+    TL_DISABLE_TMA_LOWER = "tl.disable_tma_lower"
+    TL_DISABLE_WGMMA = "tl.disable_wgmma"
+    TL_DISABLE_SHARED_MEMORY_REUSE = "tl.disable_shared_memory_reuse"
+
+    # Hints: no result depends on them, and the compiler makes these choices itself.
+    TL_CONFIG_INDEX_BITWIDTH = "tl.config_index_bitwidth"
+    TL_DISABLE_DATA_RACE_CHECK = "tl.disable_data_race_check"
+    TL_DISABLE_FAST_MATH = "tl.disable_fast_math"
+    TL_DISABLE_OUT_OF_BOUND_WARNING = "tl.disable_out_of_bound_warning"
+    TL_DISABLE_VECTORIZE_256 = "tl.disable_vectorize_256"
+    TL_ENABLE_AGGRESSIVE_SHARED_MEMORY_MERGE = "tl.enable_aggressive_shared_memory_merge"
+    TL_ENABLE_LOWER_LDGSTG_PREDICATED = "tl.enable_lower_ldgstg_predicated"
+    TL_ENABLE_PTXAS_VERBOSE_OUTPUT = "tl.enable_ptxas_verbose_output"
+    TL_LAYOUT_VISUALIZATION_ENABLE = "tl.layout_visualization_enable"
+    TL_LAYOUT_VISUALIZATION_FORMATS = "tl.layout_visualization_formats"
+
+
+_SWITCH_OF_KEY = {
+    PassConfigKey.TL_DISABLE_THREAD_STORAGE_SYNC: "barriers",
+    PassConfigKey.TL_DISABLE_SAFE_MEMORY_ACCESS: "bounds_guards",
+    PassConfigKey.TL_DISABLE_WARP_SPECIALIZED: "warp_specialization",
+    PassConfigKey.TL_DISABLE_TMA_LOWER: "tma_store",
+    PassConfigKey.TL_DISABLE_WGMMA: "wgmma",
+    PassConfigKey.TL_DISABLE_SHARED_MEMORY_REUSE: "shared_reuse",
+}
+_FAST_MATH_FLAGS = {"--use_fast_math", "-use_fast_math"}
+
+
+def words(given: str | Iterable[str] | None) -> list[str]:
+    """The words in a string or in a list of strings."""
+    return " ".join([given] if isinstance(given, str) else given or ()).split()
+
+
+def options_from(pass_configs: Mapping[Any, Any], compile_flags: str | Iterable[str] | None = None) -> Options:
+    configs: dict[PassConfigKey, Any] = {}
+    for key, value in pass_configs.items():
+        try:
+            configs[PassConfigKey(key)] = value
+        except ValueError:
+            warnings.warn(f"tilec has no pass config {key!r}, so it has no effect", stacklevel=2)
+
+    disabled = set(words(configs.get(PassConfigKey.TILEC_DISABLE)))
+    if unknown := disabled.difference(SWITCHES):
+        raise ValueError(f"tilec.disable cannot turn off {min(unknown)!r}; it takes {', '.join(sorted(SWITCHES))}")
+    disabled.update(switch for key, switch in _SWITCH_OF_KEY.items() if configs.get(key))
+
+    level = configs.get(PassConfigKey.TL_PTXAS_REGISTER_USAGE_LEVEL)
+    if level is not None and level not in range(11):
+        raise ValueError(f"tl.ptxas_register_usage_level must be from 0 to 10, not {level!r}")
+
+    flags = words(compile_flags) + words(configs.get(PassConfigKey.TL_DEVICE_COMPILE_FLAGS))
+    return Options(
+        fast_math=bool(configs.get(PassConfigKey.TL_ENABLE_FAST_MATH)) or not _FAST_MATH_FLAGS.isdisjoint(flags),
+        disabled=frozenset(disabled),
+        assembler_flags=() if level is None else (f"--register-usage-level={int(level)}",),
+    )

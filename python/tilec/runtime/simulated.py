@@ -1,0 +1,58 @@
+"""The path of a call to the simulator. It binds arguments and chooses a variant as a launch does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tilec.dtypes import dtype
+from tilec.runtime.allocation import host_allocator
+from tilec.runtime.binding import Binder
+from tilec.runtime.devices import backend_module
+from tilec.runtime.mirror import Mirror
+from tilec.runtime.tensors import HOST, facts_of, is_torch_tensor
+from tilec.runtime.variants import Variants
+
+if TYPE_CHECKING:
+    from tilec.target import Target
+
+# A NaN in every float format that has the usual one, and -1 as a signed integer.
+POISON_BYTE = 0xFF
+
+
+def simulate(binder: Binder, variants: Variants, target: Target, arguments: Sequence[Any], checks: bool = True) -> Any:
+    """Runs a call on the CPU, and returns what the launch would."""
+    binding = binder.bind(arguments)
+    if binding.device not in (None, HOST):
+        if not is_torch_tensor(binding.like):
+            raise ValueError(f"{binder.label(min(binding.tensors))} is on {binding.device}; simulate it from the CPU")
+        mirror = Mirror("cpu")
+        results = simulate(binder, variants, target, [mirror.of(argument) for argument in arguments], checks)
+        mirror.copy_back()
+        device = binding.like.device
+        return [result.to(device) for result in results] if isinstance(results, list) else results.to(device)
+
+    binary = variants.select(target, binding)
+    values = list(binding.arguments)
+    memory = {index: facts.host_bytes() for index, facts in binding.tensors.items()}
+    for index, argument in zip(binder.inputs, arguments):
+        if isinstance(argument, np.ndarray) and not argument.flags.writeable:
+            memory[index].flags.writeable = False
+    made = []
+    for tensor in binding.new_tensors:
+        made.append(host_allocator(tensor, binding.like).make())
+        facts = facts_of(made[-1], tensor.name)
+        assert facts is not None
+        values[tensor.position] = facts.address
+        memory[tensor.position] = facts.host_bytes()
+        memory[tensor.position].fill(POISON_BYTE)
+
+    signature = binder.signature
+    sizes = [dtype(parameter.dtype).bytes if parameter.kind == "scalar" else 8 for parameter in signature.parameters]
+    sizes += [dtype(symbol.dtype).bytes for symbol in signature.symbols]
+    encoded = [binding.bits.get(index, values[index]).to_bytes(size, "little") for index, size in enumerate(sizes)]
+    buffers = [(binder.names[index], data) for index, data in memory.items() if data.size]
+    backend_module(target.backend, "simulation").simulate(binary, values, encoded, buffers, checks)
+    return made[0] if len(binder.outputs) == 1 else made[: len(binder.outputs)]

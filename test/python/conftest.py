@@ -1,0 +1,45 @@
+"""The `full` and `gpu` markers, a fixed seed, and the count of comparisons between GPU and simulator."""
+
+from collections import Counter
+
+import pytest
+import torch
+
+import harness
+
+# Test processes run side by side, and the tensors are small.
+torch.set_num_threads(1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the slower tests, which are marked `full`")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("full") and not config.getoption("--full"):
+            item.add_marker(pytest.mark.skip(reason="runs with --full"))
+        if item.get_closest_marker("gpu") and not harness.ON_GPU:
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+@pytest.fixture(autouse=True)
+def _seed_and_count(request):
+    torch.manual_seed(0)
+    harness.comparisons.clear()
+    yield
+    # A report's properties reach the main process when tests run in workers.
+    request.node.user_properties.extend(harness.comparisons.items())
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not harness.COMPARE:
+        return
+    total = Counter()
+    for report in terminalreporter.getreports(""):
+        if report.when == "teardown":
+            total.update(dict(report.user_properties))
+    terminalreporter.write_line(
+        f"the GPU and the simulator agreed on {total['exactly'] + total['within rounding']} runs: "
+        f"{total['exactly']} exactly, {total['within rounding']} within rounding"
+    )

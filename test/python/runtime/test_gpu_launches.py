@@ -1,0 +1,108 @@
+"""Streams, graphs, threads and errors, which only a real driver can show."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import tilec
+from gemm import matmul
+from runtime.handmade import SCALE_PTX, scale_kernel
+
+pytestmark = pytest.mark.gpu
+
+
+def on_gpu(*shape, dtype=torch.float32):
+    return torch.randn(shape, dtype=dtype, device="cuda")
+
+
+def test_a_call_runs_on_the_current_stream():
+    kernel, x = scale_kernel([1]), torch.zeros(1000, device="cuda")
+    kernel(x, 1.0)
+    x.fill_(0)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        # On any other stream the kernel would run during this pause, and read zeros.
+        torch.cuda._sleep(100_000_000)
+        x.fill_(2)
+        y = kernel(x, 3.0)
+    torch.cuda.synchronize()
+    assert (y == 6).all()
+
+
+def test_a_first_call_can_be_captured_in_a_graph():
+    kernel, x = scale_kernel([1], ptx=SCALE_PTX + "// A text of its own is loaded afresh.\n"), on_gpu(500)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = kernel(kernel(x, 2.0), 4.0)
+    for _ in range(3):
+        x.normal_()
+        graph.replay()
+        assert torch.equal(y, 8 * x)
+
+
+def test_each_captured_call_keeps_its_tensor_maps():
+    pairs = [on_gpu(2, 256, 256, dtype=torch.float16) for _ in range(2)]
+    kernel = matmul.compile(*pairs[0], block_N=128, stages=2)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        products = [kernel(*pair) for pair in pairs]
+    for _ in range(3):
+        for pair in pairs:
+            pair.normal_()
+        graph.replay()
+        for (A, B), C in zip(pairs, products):
+            torch.testing.assert_close(C.float(), A.float() @ B.float(), rtol=2e-3, atol=2e-2)
+
+
+def test_fresh_threads_share_a_kernel():
+    kernel = scale_kernel()
+    inputs, outputs = on_gpu(2, 8, 1001)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(kernel, inputs, outputs, [2.0] * 8))
+    assert torch.equal(outputs, 2 * inputs)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_call_runs_on_the_device_of_its_tensors():
+    x = torch.randn(100, device="cuda:1")
+    assert torch.equal(scale_kernel([1])(x, 2.0), 2 * x)
+    assert torch.cuda.current_device() == 0
+
+
+def test_tensors_that_require_gradients_are_accepted():
+    x = torch.nn.Parameter(on_gpu(100))
+    assert torch.equal(scale_kernel([1])(x, 2.0), 2 * x.detach())
+
+
+def test_cupy_arrays_give_cupy_results():
+    cupy = pytest.importorskip("cupy")
+    x = cupy.arange(100, dtype=cupy.float32)
+    y = scale_kernel([1])(x, 2.0)
+    assert isinstance(y, cupy.ndarray)
+    assert y.get().tolist() == list(range(0, 200, 2))
+
+
+def test_simulation_brings_gpu_tensors_over_and_back(monkeypatch):
+    monkeypatch.setenv("TILEC_SIMULATE", "1")
+    x, y = on_gpu(2, 64)
+    scale_kernel()(x, y, 2.0)
+    assert torch.equal(y, 2 * x)
+    assert torch.equal(scale_kernel([1])(x, 4.0), 4 * x)
+
+
+def test_mixed_devices_are_refused():
+    with pytest.raises(ValueError, match="dst is on the CPU, but src is on cuda:0"):
+        scale_kernel()(on_gpu(8), torch.ones(8), 1.0)
+
+
+def test_shared_memory_is_granted_up_to_the_limit():
+    x = on_gpu(100)
+    assert torch.equal(scale_kernel([1], shared_bytes=60_000)(x, 2.0), 2 * x)
+    with pytest.raises(ValueError, match=r"needs 400000 bytes of shared memory, but .* allows \d+"):
+        scale_kernel([1], shared_bytes=400_000)(x, 2.0)
+
+
+def test_a_driver_failure_carries_its_name():
+    with pytest.raises(tilec.DriverError, match="cuModuleLoadData failed: CUDA_ERROR_INVALID_PTX"):
+        scale_kernel([1], ptx=SCALE_PTX.replace("mul.rn", "nonsense"))(on_gpu(8), 1.0)

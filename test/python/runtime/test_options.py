@@ -1,0 +1,57 @@
+"""Targets and compiler options, as a user spells them."""
+
+import pytest
+
+import tilec
+from tilec import PassConfigKey
+from tilec.backends.nvidia import launcher
+from tilec.options import Options
+from tilec.runtime.devices import choose_target
+from tilec.runtime.pass_configs import options_from
+from tilec.runtime.tensors import Device
+
+
+@pytest.mark.parametrize("spec", [None, "auto", "cuda", {"kind": "cuda"}])
+def test_the_order_in_which_a_target_is_chosen(spec, monkeypatch):
+    monkeypatch.delenv("TILEC_TARGET", raising=False)
+    monkeypatch.setattr(launcher, "target_of", ["sm_80", "sm_86"].__getitem__)
+    monkeypatch.setattr(launcher, "current_device", lambda: None)
+    assert choose_target(spec).name == "sm_90a"
+    monkeypatch.setattr(launcher, "current_device", lambda: 0)
+    assert choose_target(spec).name == "sm_80"
+    assert choose_target(spec, Device(2, 1)).name == "sm_86"
+    monkeypatch.setenv("TILEC_TARGET", "sm_89")
+    assert choose_target(spec, Device(2, 1)).name == "sm_89"
+    assert choose_target("sm_75", Device(2, 1)).name == "sm_75"
+
+
+def test_an_unknown_target_is_refused():
+    with pytest.raises(tilec.CompileError, match="unknown target 'abacus'"):
+        choose_target("abacus")
+
+
+def test_keys_and_their_strings_become_options():
+    configs = {
+        PassConfigKey.TL_DISABLE_WGMMA: True,
+        PassConfigKey.TL_DISABLE_TMA_LOWER: False,
+        "tl.enable_fast_math": True,
+        "tl.ptxas_register_usage_level": 0,
+        "tl.disable_vectorize_256": True,
+        "tilec.disable": ["multicast"],
+    }
+    assert options_from(configs) == Options(True, frozenset({"wgmma", "multicast"}), ("--register-usage-level=0",))
+
+
+def test_the_fast_math_flag_is_honoured():
+    assert options_from({}, "-O3 --use_fast_math").fast_math
+    assert options_from({"tl.device_compile_flags": ["--use_fast_math"]}).fast_math
+    assert not options_from({}, ["-O3"]).fast_math
+
+
+def test_bad_options_are_reported():
+    with pytest.warns(UserWarning, match=r"tl\.no_such_key"):
+        options_from({"tl.no_such_key": True})
+    with pytest.raises(ValueError, match="cannot turn off 'gravity'"):
+        options_from({"tilec.disable": ["gravity"]})
+    with pytest.raises(ValueError, match="from 0 to 10"):
+        options_from({"tl.ptxas_register_usage_level": 11})
