@@ -1,0 +1,52 @@
+"""Checking and timing, as every family does them."""
+
+import statistics
+import time
+
+import torch
+
+_FLUSH_BYTES = 256 << 20
+
+
+def mismatch(result, expected, tolerance):
+    """Why `result` is wrong, or None. No element may be off by more than `tolerance` of the largest one."""
+    error = ((result.float() - expected).abs().max() / expected.abs().max()).item()
+    return None if error <= tolerance else f"wrong result: off by {error:.2g} of the largest element"
+
+
+def _rotations(functions, rounds):
+    """The candidates take turns, in a changing order, so that heat and clock drift fall on all of them alike."""
+    entries = list(functions.items())
+    for turn in range(rounds):
+        start = turn % len(entries)
+        yield from entries[start:] + entries[:start]
+
+
+def device_seconds(functions, rounds=40, warmup_rounds=5):
+    """The median GPU time of each function, starting from a flushed L2 cache."""
+    flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
+    events = {name: [] for name in functions}
+    for name, function in _rotations(functions, warmup_rounds + rounds):
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        flush.zero_()
+        start.record()
+        function()
+        end.record()
+        events[name].append((start, end))
+    torch.cuda.synchronize()
+    return {
+        name: statistics.median(start.elapsed_time(end) for start, end in pairs[warmup_rounds:]) / 1e3
+        for name, pairs in events.items()
+    }
+
+
+def host_seconds(functions, rounds=30, calls=200):
+    """The median CPU time of a call. A batch is too short to fill the stream's queue, so no call waits for the GPU."""
+    samples = {name: [] for name in functions}
+    for name, function in _rotations(functions, rounds):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            function()
+        samples[name].append((time.perf_counter() - start) / calls)
+    return {name: statistics.median(times) for name, times in samples.items()}
