@@ -14,6 +14,7 @@ from tilec.errors import CompileError, DeadlockError, DriverError, MemoryAccessE
 from tilec.math import cdiv, next_power_of_2
 
 if TYPE_CHECKING:
+    from tilec.runtime.cache import disable_cache, enable_cache
     from tilec.runtime.jit import compile, jit, par_compile
     from tilec.runtime.kernel import JITKernel
     from tilec.runtime.pass_configs import PassConfigKey
@@ -31,6 +32,8 @@ __all__ = [
     "SimulationError",
     "cdiv",
     "compile",
+    "disable_cache",
+    "enable_cache",
     "jit",
     "next_power_of_2",
     "par_compile",
@@ -39,6 +42,8 @@ __all__ = [
 
 _HOMES = {
     "compile": "runtime.jit",
+    "disable_cache": "runtime.cache",
+    "enable_cache": "runtime.cache",
     "jit": "runtime.jit",
     "par_compile": "runtime.jit",
     "JITKernel": "runtime.kernel",

@@ -6,9 +6,12 @@ import pytest
 import torch
 
 import harness
+import tilec
 
 # Test processes run side by side, and the tensors are small.
 torch.set_num_threads(1)
+# A test of the compiler must run the compiler.
+tilec.disable_cache()
 
 
 def pytest_addoption(parser):

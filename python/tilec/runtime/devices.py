@@ -3,6 +3,7 @@
 A backend's `launcher` module offers:
 
 - `KIND`, the language's name for its targets; `DEVICE_TYPES`, its DLPack device types; `FALLBACK_TARGET`;
+- `assembler_identity()`, for the key of the disk cache;
 - `current_device()`, `target_of(number)` and `current_stream(number)`;
 - `unfit_arguments(binary, arguments)`, the tensors for which a call needs a more general variant;
 - `prepare(binary, target, number, arguments, slots)`, which gives the launches, and `raise_for(status, name)`.

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, overload
 
 from tilec.plan import Binary, Signature
+from tilec.runtime import cache
 from tilec.runtime.eager_calls import EagerCalls
 from tilec.runtime.kernel import JITKernel
 from tilec.runtime.keys import content_key
@@ -65,9 +66,7 @@ class _Settings:
         )
 
         def build(target: Target, divisors: Mapping[int, int]) -> Binary:
-            from tilec.compiler import compile_module
-
-            binary = compile_module(program.ir, target, options, divisors)
+            binary = cache.compiled(program.ir, target, options, divisors)
             if self.verbose:
                 remarks = [f"{file}:{line}: {message}" for file, line, message in binary.remarks]
                 print(f"tilec: compiled {program.name} for {target.name}", *remarks, sep="\n", file=sys.stderr)

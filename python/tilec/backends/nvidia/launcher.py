@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import importlib.metadata
 import math
 import struct
 import sys
@@ -24,6 +26,12 @@ FALLBACK_TARGET = "sm_90a"
 
 _TARGETS_NEWEST_FIRST = {"sm_90a": 90, "sm_89": 89, "sm_86": 86, "sm_80": 80, "sm_75": 75, "sm_70": 70}
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
+
+
+@functools.cache
+def assembler_identity() -> str:
+    """The version of the package that holds ptxas and libdevice."""
+    return next((each.version for each in importlib.metadata.distributions(name="nvidia-cuda-nvcc-cu12")), "")
 
 
 def _torch_cuda() -> Any:

@@ -1,0 +1,165 @@
+"""Keeps compiled binaries on disk. Whatever goes wrong with the disk, the cost is a compilation."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import fcntl
+import functools
+import hashlib
+import inspect
+import json
+import logging
+import os
+import time
+import uuid
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import tilec
+from tilec import _launch
+from tilec.options import Options
+from tilec.plan import Binary
+from tilec.runtime import binary_file
+from tilec.runtime.devices import backend_module
+
+if TYPE_CHECKING:
+    from tilec.target import Target
+
+_DEFAULT_MOST_BYTES = 1 << 30
+# The traced IR is in the key already, and the other two have no part in making code.
+_NOT_THE_COMPILER = ("language", "runtime", "sim")
+_IMPORTED_AT = time.time()
+_logger = logging.getLogger("tilec")
+_enabled = True
+
+
+def disable_cache() -> None:
+    """Stops this process from reading or writing the disk cache."""
+    global _enabled
+    _enabled = False
+
+
+def enable_cache() -> None:
+    global _enabled
+    _enabled = True
+
+
+def directory() -> Path:
+    if chosen := os.environ.get("TILEC_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tilec"
+
+
+@functools.cache
+def _compiler_files() -> list[Path]:
+    package = Path(tilec.__file__).parent
+    sources = [path for path in package.rglob("*.py") if path.relative_to(package).parts[0] not in _NOT_THE_COMPILER]
+    # An editable install keeps the native part apart from the sources.
+    libraries = (Path(inspect.getfile(_launch)).parent / "_mlir").rglob("*.so")
+    return sorted(sources) + sorted(libraries)
+
+
+@functools.cache
+def _compiler_identity() -> list[int]:
+    """Contents tell apart two builds with one version number, and survive a reinstall, as dates do not."""
+    return [zlib.crc32(path.read_bytes()) for path in _compiler_files()]
+
+
+def key_of(ir: str, target: Target, options: Options, divisors: Mapping[int, int]) -> str:
+    assembler = backend_module(target.backend, "launcher").assembler_identity()
+    inputs = [ir, target.name, dataclasses.asdict(options), sorted(divisors.items())]
+    tools = [binary_file.FORMAT_VERSION, tilec.__version__, _compiler_identity(), assembler]
+    return hashlib.sha256(json.dumps([inputs, tools], default=sorted).encode()).hexdigest()
+
+
+def compiled(ir: str, target: Target, options: Options, divisors: Mapping[int, int]) -> Binary:
+    """What `compile_module` gives, from the disk if it is there."""
+
+    def build() -> Binary:
+        from tilec.compiler import compile_module
+
+        return compile_module(ir, target, options, divisors)
+
+    # A dump of the passes needs the passes to run.
+    if not _enabled or os.environ.get("TILEC_DUMP_IR"):
+        return build()
+    return fetch(key_of(ir, target, options, divisors), build)
+
+
+def fetch(key: str, build: Callable[[], Binary]) -> Binary:
+    """The entry for `key`. Of the processes that find it missing, one builds it while the others wait."""
+    path = directory() / f"{key}.binary"
+    if binary := _read(path):
+        return binary
+    with _locked(path.with_suffix(".lock")):
+        if binary := _read(path):
+            return binary
+        binary = build()
+        try:
+            # If the compiler was edited under this process, the key may describe other code than that which ran.
+            if not any(_IMPORTED_AT < source.stat().st_mtime <= time.time() for source in _compiler_files()):
+                _write(path, binary)
+                _trim(path.parent)
+        except OSError as error:
+            _logger.info("cannot write to the cache: %s", error)
+    return binary
+
+
+def _read(path: Path) -> Binary | None:
+    try:
+        binary = binary_file.decode(path.read_bytes())
+    except OSError:
+        return None
+    except ValueError as error:
+        _logger.info("rebuilding %s: %s", path, error)
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    _logger.info("found it in the cache, as %s", path)
+    return binary
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The system releases the lock of a process that dies. Writes are atomic, so a failure to lock only wastes work."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = stack.enter_context(path.open("a"))
+            fcntl.flock(file, fcntl.LOCK_EX)
+            # A child that is forked meanwhile shares the file, so closing it would not release the lock.
+            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)
+            stack.callback(_remove, path)
+        yield
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
+
+
+def _write(path: Path, binary: Binary) -> None:
+    partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(binary_file.encode(binary))
+        partial.replace(path)
+    finally:
+        _remove(partial)
+
+
+def _trim(folder: Path) -> None:
+    """Removes the entries that were used longest ago, and what killed writers left, until the rest fit."""
+    files = []
+    for entry in os.scandir(folder):
+        # The folder may hold the user's other files too, and another process may be trimming it.
+        if entry.name.endswith((".binary", ".partial")) and entry.name.find(".") == 64:
+            with contextlib.suppress(OSError):
+                files.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
+    room = int(os.environ.get("TILEC_CACHE_BYTES") or _DEFAULT_MOST_BYTES)
+    for _, size, name in sorted(files, reverse=True):
+        room -= size
+        if room < 0:
+            _remove(Path(name))
