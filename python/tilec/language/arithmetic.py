@@ -1,0 +1,280 @@
+"""Builds expressions: the rules of promotion, casts, and the folding of constants."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from typing import Any
+
+import numpy as np
+
+from tilec import dtypes
+from tilec.plan import OPERATORS
+
+from .expr import BOOL, DIVISIONS, FLOAT32, INT32, INT64, Call, Const, Expr, Scalar, Value
+from .positions import error
+
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_BITWISE = ("and", "or", "xor", "lshift", "rshift")
+_RIGHT_IDENTITY = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1, "truncdiv": 1, "lshift": 0, "rshift": 0, "xor": 0}
+
+
+def scalar_dtype(source: Any) -> dtypes.dtype:
+    """The dtype that the user names."""
+    try:
+        dtype = dtypes.dtype(source)
+    except TypeError as cause:
+        raise error(str(cause)) from None
+    if dtype.lanes > 1:
+        raise error(f"the vector type {dtype} is not supported; use {dtype.scalar} and T.vectorized")
+    return dtype
+
+
+def integer_range(dtype: dtypes.dtype) -> tuple[int, int]:
+    if dtype.is_signed:
+        return -(1 << (dtype.bits - 1)), (1 << (dtype.bits - 1)) - 1
+    return 0, 1 if dtype == BOOL else (1 << dtype.bits) - 1
+
+
+def _fits(value: int, dtype: dtypes.dtype) -> bool:
+    low, high = integer_range(dtype)
+    return low <= value <= high
+
+
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, (Expr, numbers.Real, np.bool_))
+
+
+def is_traced(value: Any) -> bool:
+    return isinstance(value, Expr) and not isinstance(value, Const)
+
+
+def is_narrow_integer(dtype: dtypes.dtype) -> bool:
+    return dtype.is_integer and dtype.bits < 32
+
+
+def as_expr(value: Any) -> Expr:
+    if isinstance(value, Expr):
+        return value
+    if isinstance(value, (bool, np.bool_)):
+        return Const(bool(value), BOOL)
+    if isinstance(value, numbers.Integral):
+        for dtype in (INT32, INT64, dtypes.dtype("uint64")):
+            if _fits(int(value), dtype):
+                return Const(int(value), dtype)
+        raise error(f"{value} does not fit in 64 bits")
+    if isinstance(value, numbers.Real):
+        return Const(float(value), FLOAT32)
+    raise error(f"expected a scalar, not {value!r}")
+
+
+def as_integer(value: Any, what: str) -> Any:
+    """A Python int if `value` is a constant, or else an integer expression."""
+    if not is_scalar(value) or (expr := as_expr(value)).dtype.is_float:
+        raise error(f"{what} must be an integer, not `{value!r}`")
+    return int(expr.value) if isinstance(expr, Const) else expr
+
+
+def as_constant(value: Any, what: str, least: int | None = None) -> int:
+    number = as_integer(value, what)
+    if not isinstance(number, int):
+        raise error(f"{what} must be known at compile time, but `{value}` is not")
+    if least is not None and number < least:
+        raise error(f"{what} must be at least {least}, not {number}")
+    return number
+
+
+def _converted(value: Any, dtype: dtypes.dtype) -> Const | None:
+    if dtype == BOOL:
+        return Const(bool(value), BOOL)
+    if dtype.is_integer:
+        if not math.isfinite(value):
+            raise error(f"{value} cannot be converted to {dtype}")
+        low, high = integer_range(dtype)
+        return Const((int(value) - low) % (high - low + 1) + low, dtype)
+    if dtype.bits < 16:
+        return None
+    with np.errstate(over="ignore"):
+        return Const(float(dtype.as_numpy().type(float(value))), dtype)
+
+
+def cast(value: Scalar, dtype: Any) -> Expr:
+    """Converts as `T.cast` does. Even to its own dtype, this wraps the result of narrow arithmetic."""
+    expr, target = as_expr(value), scalar_dtype(dtype)
+    if isinstance(expr, Const) and (folded := _converted(expr.value, target)) is not None:
+        return folded
+    if expr.dtype == target and not (is_narrow_integer(target) and isinstance(expr, Call)):
+        return expr
+    return Call("cast", target, expr)
+
+
+def coerce(value: Scalar, dtype: dtypes.dtype) -> Expr:
+    expr = as_expr(value)
+    return expr if expr.dtype == dtype else cast(expr, dtype)
+
+
+def _rank(dtype: dtypes.dtype) -> tuple[int, int, bool]:
+    if not dtype.is_float:
+        return int(dtype.is_integer), dtype.bits, not dtype.is_signed
+    return 2, dtype.bits, dtype not in ("bfloat16", "tfloat32")
+
+
+def promote(a: Scalar, b: Scalar) -> tuple[Expr, Expr]:
+    """Both operands in their common dtype."""
+    x, y = as_expr(a), as_expr(b)
+    if _rank(x.dtype) == _rank(y.dtype) and x.dtype.element != y.dtype.element:
+        raise error(f"{x.dtype} and {y.dtype} have no common type; cast one of them")
+    common = max(x.dtype, y.dtype, key=_rank)
+    return coerce(x, common), coerce(y, common)
+
+
+def _bitwise_operands(name: str, a: Scalar, b: Scalar) -> tuple[Expr, Expr]:
+    for side in (a, b):
+        if as_expr(side).dtype.is_float:
+            raise error(f"bit operators need integers, but `{side}` is {as_expr(side).dtype}")
+
+    def adopt(literal: Scalar, other: Scalar) -> Scalar:
+        if isinstance(literal, (Expr, bool)) or not isinstance(other, Expr) or other.dtype == BOOL:
+            return literal
+        if not _fits(int(literal), other.dtype):
+            raise error(f"{literal} does not fit in {other.dtype}, the type of `{other}`")
+        return Const(int(literal), other.dtype)
+
+    x, y = promote(adopt(a, b), adopt(b, a))
+    if name.endswith("shift") and isinstance(y, Const) and not 0 <= y.value < x.dtype.bits:
+        raise error(f"cannot shift {x.dtype} by {y.value} bits")
+    return x, y
+
+
+def _folded(name: str, x: Const, y: Const) -> Expr | None:
+    if name in COMPARISONS:
+        return Const(getattr(operator, name)(cast(x, x.dtype).value, cast(y, y.dtype).value), BOOL)  # type: ignore[attr-defined]
+    if x.dtype.is_float:
+        return None
+    value = OPERATORS[name](x.value, y.value)
+    if _fits(value, x.dtype):
+        return Const(value, x.dtype)
+    if x.dtype == INT32 and name in ("add", "sub", "mul"):
+        return as_expr(value)
+    return None if is_narrow_integer(x.dtype) else _converted(value, x.dtype)
+
+
+def _simplified(name: str, x: Expr, y: Expr) -> Expr | None:
+    if x is y and name in COMPARISONS:
+        return Const(name in ("eq", "le", "ge"), BOOL)
+    if isinstance(x, Const) and name in ("add", "mul", "and", "or"):
+        x, y = y, x
+    if not isinstance(y, Const):
+        return None
+    if x.dtype == BOOL and name in ("and", "or"):
+        return x if bool(y.value) == (name == "and") else y
+    if y.value == _RIGHT_IDENTITY.get(name):
+        return x
+    return Const(0, x.dtype) if (name, y.value) in (("mul", 0), ("mod", 1)) else None
+
+
+def binary(name: str, a: Scalar, b: Scalar) -> Expr:
+    """Applies an operator of `tilec.plan.OPERATORS`, or "div"."""
+    x, y = _bitwise_operands(name, a, b) if name in _BITWISE else promote(a, b)
+    if x.dtype == BOOL and name not in (*COMPARISONS, "and", "or", "xor", "min", "max"):
+        x, y = cast(x, INT32), cast(y, INT32)
+    if name == "div" and x.dtype.is_integer:
+        if x.dtype.is_signed:
+            raise error(f"`/` on the integers `{a}` and `{b}` is ambiguous; use `//`, or cast one to a float")
+        name = "floordiv"
+    if name in DIVISIONS:
+        if x.dtype.is_float:
+            raise error(f"`//` and `%` need integers, not {x.dtype}; use T.floor or T.fmod")
+        if isinstance(y, Const) and y.value == 0:
+            raise error(f"`{a}` is divided by zero")
+    result = None
+    if isinstance(x, Const) and isinstance(y, Const):
+        result = _folded(name, x, y)
+    elif not x.dtype.is_float:
+        result = _simplified(name, x, y)
+    return result if result is not None else Call(name, BOOL if name in COMPARISONS else x.dtype, x, y)
+
+
+def fold(name: str, a: Any, b: Any) -> Any:
+    """As `binary`, but two Python ints give a Python int."""
+    result = binary(name, a, b)
+    return result.value if isinstance(result, Const) and isinstance(a, int) and isinstance(b, int) else result
+
+
+def ceildiv(a: Any, b: Any) -> Any:
+    """`(a + b - 1) // b`."""
+    if is_traced(a) and a.dtype.is_signed:
+        # This form cannot overflow when `a` is near the top of its type.
+        return a if isinstance(b, int) and b == 1 else (a - 1) // b + 1
+    return fold("floordiv", a + b - 1, b)
+
+
+def negate(value: Expr) -> Expr:
+    if value.dtype.is_float:
+        return Const(-value.value, value.dtype) if isinstance(value, Const) else Call("neg", value.dtype, value)
+    if value.dtype.is_integer and not value.dtype.is_signed:
+        raise error(f"`{value}` is {value.dtype} and cannot be negated; cast it to a signed type")
+    return binary("sub", cast(0, value.dtype), value)
+
+
+def invert(value: Scalar) -> Expr:
+    """Flips every bit."""
+    expr = as_expr(value)
+    return binary("xor", expr, cast(-1, expr.dtype))
+
+
+def absolute(value: Scalar) -> Expr:
+    """The absolute value."""
+    expr = as_expr(value)
+    if isinstance(expr, Const):
+        return Const(abs(expr.value), expr.dtype)
+    if expr.dtype.is_float:
+        return Call("math.absf", expr.dtype, expr)
+    return binary("max", expr, -expr) if expr.dtype.is_signed else expr
+
+
+def as_float(value: Scalar) -> Expr:
+    expr = as_expr(value)
+    return expr if expr.dtype.is_float else cast(expr, FLOAT32)
+
+
+def power(x: Scalar, y: Scalar) -> Expr:
+    """`x` to the power `y`. A constant integer exponent multiplies repeatedly."""
+    base, exponent = as_expr(x), as_expr(y)
+    if isinstance(exponent, Const) and exponent.dtype.is_integer and 0 <= exponent.value <= 64:
+        result = base if exponent.value else cast(1, base.dtype)
+        for _ in range(exponent.value - 1):
+            result = result * base
+        return result
+    base, exponent = map(as_float, promote(base, exponent))
+    return Call("math.powf", base.dtype, base, exponent)
+
+
+def truth(value: Scalar) -> Expr:
+    return coerce(value, BOOL)
+
+
+def if_then_else(cond: Scalar, t: Scalar, f: Scalar) -> Expr:
+    """`t` where `cond` holds and `f` elsewhere. Only the chosen side is evaluated."""
+    condition, (a, b) = truth(cond), promote(t, f)
+    if any(isinstance(node, Value) and node.is_effect for side in (a, b) for node in side.nodes()):
+        raise error("an atomic cannot be one side of T.if_then_else; put it under an `if` statement")
+    if isinstance(condition, Const):
+        return a if condition.value else b
+    return Call("if" if a.may_fault or b.may_fault else "select", a.dtype, condition, a, b)
+
+
+def logical(name: str, a: Scalar, b: Scalar) -> Expr:
+    """Python's `and` or `or` of two conditions: `b` is evaluated only if it matters."""
+    x, y = truth(a), truth(b)
+    if not y.may_fault:
+        return binary(name, x, y)
+    return if_then_else(x, y, False) if name == "and" else if_then_else(x, True, y)
+
+
+def conjunction(conditions: list[Any]) -> Expr:
+    result = as_expr(True)
+    for condition in conditions:
+        result = binary("and", result, condition)
+    return result

@@ -1,0 +1,318 @@
+"""The hooks that rewritten code calls. Each runs its statement as Python would, or traces it."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tilec.ir.structure import Op
+
+from . import flow
+from .analysis import on_host
+from .arithmetic import binary, if_then_else, is_scalar, is_traced, logical, truth
+from .buffers import Buffer, Region
+from .copies import move_per_thread
+from .emission import emit, evaluated
+from .expr import Element, Expr, Reference
+from .loops import Loop, serial
+from .names import Names, give_name, snapshot
+from .parameters import Ref
+from .positions import error
+from .rewrite import rewritten
+from .source import remember_source
+from .trace import Scope, Trace, in_kernel, tracing
+
+# A `while` that Python runs is taken to be endless after this many turns.
+_MOST_TURNS = 100_000
+
+
+def _extremum(name: str) -> Callable[..., Any]:
+    def pick(*values: Any, **options: Any) -> Any:
+        items = list(values[0]) if len(values) == 1 else values
+        if options or not any(map(is_traced, items)):
+            return getattr(builtins, name)(items, **options)
+        return functools.reduce(functools.partial(binary, name), items)
+
+    return pick
+
+
+_MIN, _MAX = _extremum("min"), _extremum("max")
+
+
+class _Branch:
+    """An `if` statement. `enter` says whether to run an arm: the chosen one, or each in turn if `op` is set."""
+
+    def __init__(self, trace: Trace, chosen: bool | None, op: Op | None = None) -> None:
+        self._trace, self._chosen, self._op = trace, chosen, op
+        self._arms: list[Scope] = []
+
+    def enter(self, arm: bool) -> bool:
+        if self._op is None:
+            return arm is self._chosen
+        for first in self._arms:
+            self._trace.close(first)
+            first.is_bypassed = True
+        self._arms.append(self._trace.open("branch", self._op.then_block if arm else self._op.else_block))
+        return True
+
+    def finish(self) -> None:
+        for arm in self._arms:
+            self._trace.close(arm)
+            arm.is_bypassed = False
+        flow.resume(self._trace, [flag for arm in self._arms for flag in arm.skips])
+
+
+class Frame:
+    """One call of a traced function or macro."""
+
+    snapshot = staticmethod(snapshot)
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self._names = Names(trace)
+        self._entry = trace.scope
+        # For each loop that is being run: the scope of its body, and whether that is a run-time loop.
+        self._loops: list[tuple[Scope, bool]] = []
+        self._region_references: set[str] = set()
+        self.bind = self._names.bind
+
+    def call(self, body: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+        return body(*(self.bind(name, value) for name, value in arguments.items()), self)
+
+    def refer(self, name: str, argument: Any) -> Any:
+        """The meaning of a `T.Ref` parameter."""
+        if isinstance(argument, Element):
+            return Reference(argument.buffer, tuple(map(evaluated, argument.operands)))
+        if not isinstance(argument, (Region, Buffer)):
+            raise error(f"the T.Ref parameter `{name}` needs a variable, an element or a slice, not `{argument!r}`")
+        self._region_references.add(name)
+        return argument
+
+    def awaits_type(self, name: str) -> bool:
+        """Whether a bare annotation of `name` declares a parameter, as it can in an eager function."""
+        return False
+
+    def nested(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return macro(function)
+
+    def adopt(self, name: str, get: Callable[[], Any]) -> None:
+        if not isinstance(value := get(), Reference):
+            raise error(f"`nonlocal {name}` needs `{name}` to be a T.alloc_var; return the value instead")
+        self.bind(name, value)
+
+    def read(self, value: Any, name: str) -> Any:
+        value = self._names.read(name, value)
+        if isinstance(value, Reference):
+            return value.buffer.load(value.operands)
+        return _MIN if value is builtins.min else _MAX if value is builtins.max else value
+
+    def assign(self, name: str, value: Any) -> Any:
+        if name in self._region_references:
+            target = self._names.meaning(name)
+            move_per_thread(value, target)
+            return target
+        return self._names.assign(name, value)
+
+    def unpack(self, values: Iterable[Any], count: int | None) -> Any:
+        if is_scalar(values) and not hasattr(values, "__iter__"):
+            raise error(f"expected {count or 'several'} values to unpack, but `{values}` is one")
+        items = tuple(values)
+        if count is not None and len(items) != count:
+            raise error(f"expected {count} values to unpack, but there are {len(items)}")
+        return snapshot(items)
+
+    def update(self, name: str, old: Any, operand: Any) -> Any:
+        if isinstance(old, (Buffer, Region)):
+            raise error(f"{old} cannot be updated as a whole; update its elements in a T.Parallel loop")
+        return getattr(operator, name)(old, operand)
+
+    def set_item(self, value: Any, owner: Any, key: Any) -> None:
+        if isinstance(owner, Element) and owner.buffer.is_variable:
+            owner = owner.buffer
+        if isinstance(owner, (Buffer, Region)):
+            owner[key] = value
+            return
+        exists = key in owner if isinstance(owner, dict) else isinstance(owner, list)
+        if not (exists and self._stores(owner[key], value, f"item {key!r}")):
+            owner[key] = snapshot(value)
+
+    def set_attribute(self, value: Any, owner: Any, name: str) -> None:
+        if not (hasattr(owner, name) and self._stores(getattr(owner, name), value, f"`.{name}`")):
+            give_name(value := snapshot(value), name)
+            setattr(owner, name, value)
+
+    def _stores(self, old: Any, value: Any, what: str) -> bool:
+        """Stores to `old`, a part of a Python object, if it is a variable."""
+        if isinstance(old, Reference) and is_scalar(value) and not isinstance(value, Reference):
+            old.buffer.store(old.operands, value)
+            return True
+        if old is not None and self.trace.inside("branch", "loop", "parallel", "threads"):
+            raise error(f"{what} of a Python object cannot change under a run-time branch or loop; use T.alloc_var")
+        return False
+
+    def choose(self, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        if not is_traced(condition):
+            return then() if condition else otherwise()
+        with self.trace.only_expressions("in an arm of a run-time conditional expression"):
+            return if_then_else(condition, then(), otherwise())
+
+    def connect(self, name: str, left: Any, right: Callable[[], Any]) -> Any:
+        if not is_traced(left):
+            return right() if bool(left) == (name == "and") else left
+        with self.trace.only_expressions(f"on the right of a run-time `{name}`"):
+            other = right()
+        return logical(name, left, other if isinstance(other, Expr) else bool(other))
+
+    def negate(self, value: Any) -> Any:
+        return ~truth(value) if is_traced(value) else not value
+
+    @contextmanager
+    def branch(self, condition: Any, has_else: bool) -> Iterator[_Branch]:
+        if not is_traced(condition):
+            branch = _Branch(self.trace, bool(condition))
+        elif self.trace.finds_consts:
+            # Which arm runs depends on sizes that this pass does not know.
+            branch = _Branch(self.trace, None)
+        else:
+            in_kernel(f"a branch on the run-time value `{condition}`")
+            branch = _Branch(self.trace, None, flow.new_if(self.trace, condition, has_else))
+        yield branch
+        branch.finish()
+
+    def loop_range(self, function: Any) -> Any:
+        return serial if function is range else function
+
+    @contextmanager
+    def _running(self, scope: Scope, is_run_time: bool) -> Iterator[None]:
+        self._loops.append((scope, is_run_time))
+        yield
+        self._loops.pop()
+
+    @contextmanager
+    def iterate(self, source: Any) -> Iterator[Iterable[Any]]:
+        if isinstance(source, Loop) and source.static is not None and (not source.static or not self.trace.launch):
+            source = source.static
+        if not isinstance(source, Loop):
+            with self._running(self.trace.scope, False):
+                yield source
+            return
+        with source.enter() as indices:
+            scope = self.trace.inside("loop", "parallel")
+            assert scope is not None
+            with self._running(scope, True):
+                yield [indices]
+
+    @contextmanager
+    def repeat(self, test: Callable[[], Any], is_endless: bool) -> Iterator[Iterable[Any]]:
+        trace, op = self.trace, None
+        if trace.launch is not None and not trace.expression_only:
+            op = flow.new_while(trace)
+            header = trace.open("condition", op.before.blocks[0])
+            condition = test()
+            if is_traced(condition) or is_endless or len(header.block.operations):
+                with trace.building():
+                    tested = emit(truth(condition))
+            else:
+                trace.close(header)
+                op.erase()
+                op = None
+        else:
+            condition = test()
+        if op is None:
+            with self._running(trace.scope, False):
+                yield self._python_turns(condition, test)
+            return
+        trace.close(header)
+        body = trace.open("loop", op.after.blocks[0])
+        body.opened_at = header.opened_at
+        with self._running(body, True):
+            yield [None]
+        trace.close(body)
+        if is_endless and not body.stops:
+            raise error("this loop never ends: it has no `break`")
+        flow.end_condition(trace, op, tested, body.stops)
+        flow.resume(trace, body.skips)
+
+    def _python_turns(self, condition: Any, test: Callable[[], Any]) -> Iterator[None]:
+        for _ in range(_MOST_TURNS):
+            if is_traced(condition):
+                in_kernel("a run-time loop")
+                raise error(
+                    "this loop's condition starts as a Python value and becomes a run-time one; use T.alloc_var"
+                )
+            if not condition:
+                return
+            yield None
+            condition = test()
+        raise error("this loop's condition is a Python value that stays true; use T.alloc_var, or `while True`")
+
+    def _is_conditional(self, since: Scope | None = None) -> bool:
+        """Whether run-time control flow has begun since a scope, or since the call."""
+        start = (since or self._entry).opened_at
+        return any(s.opened_at > start and s.kind not in ("kernel", "guard") for s in self.trace.scope.outwards())
+
+    def jump(self, kind: str) -> bool:
+        """Traces a `break` or `continue`, and says whether Python should take it too."""
+        scope, is_run_time = self._loops[-1]
+        is_conditional = self._is_conditional(scope)
+        if not is_run_time:
+            if is_conditional:
+                raise error(f"`{kind}` under a run-time condition needs a run-time loop; iterate over a `range`")
+            return True
+        if kind == "break" or is_conditional:
+            flag = flow.jump(kind, scope)
+            if is_conditional:
+                flow.resume(self.trace, [flag])
+        return not is_conditional
+
+    def leave(self, value: Any) -> Any:
+        if self._is_conditional():
+            raise error("`return` cannot be under a run-time branch or loop; use T.thread_return or T.alloc_var")
+        return snapshot(value)
+
+    def check(self, condition: Any, text: str) -> Any:
+        if not is_traced(condition):
+            return condition
+        known = on_host(truth(condition))
+        if known is None or self.trace.inside("branch", "loop", "parallel", "threads", "guard"):
+            raise error("a run-time `assert` must be unconditional, and about integer parameters and sizes only")
+        self.trace.assumptions.append((known, text))
+        return True
+
+
+def _is_reference(annotation: Any) -> bool:
+    return annotation is Ref or (isinstance(annotation, str) and annotation.rpartition(".")[2] in ("Ref", "Var"))
+
+
+def macro(func: Callable[..., Any] | None = None) -> Any:
+    """Makes a function that is inlined where a kernel calls it. Scalars pass by value, unless annotated `T.Ref`."""
+    if func is None:
+        return macro
+    remember_source(func)
+    signature = inspect.signature(func, follow_wrapped=False)
+    references = [name for name, parameter in signature.parameters.items() if _is_reference(parameter.annotation)]
+
+    @functools.wraps(func)
+    def expand(*args: Any, **kwargs: Any) -> Any:
+        frame = Frame(tracing(f"the macro `{func.__name__}`"))
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as cause:
+            raise error(f"`{func.__name__}`: {cause}") from None
+        bound.apply_defaults()
+        arguments = {
+            name: frame.refer(name, value) if name in references else _by_value(value)
+            for name, value in bound.arguments.items()
+        }
+        return frame.call(rewritten(func), arguments)
+
+    return expand
+
+
+def _by_value(argument: Any) -> Any:
+    return evaluated(argument) if isinstance(argument, Reference) else argument
