@@ -108,6 +108,9 @@ class Binder:
             facts = facts.unpacked(element.bits)
         elif facts.dtype != element and facts.dtype not in _ALSO_ACCEPTED.get(element, ()):
             raise TypeError(f"{label} must be {element}, not {facts.dtype}")
+        if not facts.shape and parameter.shape == (1,):
+            # The language stores a tensor of rank 0 as one element.
+            facts = facts._replace(shape=(1,), strides=(1,))
         if len(facts.shape) != len(parameter.shape):
             raise ValueError(f"{label} must have {len(parameter.shape)} dimensions, but its shape is {facts.shape}")
         empty = 0 in facts.shape

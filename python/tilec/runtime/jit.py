@@ -89,8 +89,13 @@ class JITFunction:
     """
 
     def __init__(self, function: Callable[..., Any], settings: _Settings) -> None:
-        if not inspect.isfunction(inspect.unwrap(function)):
+        if not inspect.isfunction(function):
             raise TypeError(f"jit takes a Python function, not {type(function).__name__}; see tilec.compile")
+        # The file may be edited before the first call traces it. Without the language there is nothing to trace.
+        if "tilec.language" in sys.modules:
+            from tilec.language.eager import remember_source
+
+            remember_source(function)
         functools.update_wrapper(self, function)
         self.func = function
         self.signature = inspect.signature(function)
@@ -147,7 +152,7 @@ class JITFunction:
         from tilec.language.eager import EagerFunction, NotTracing, is_lazy
         from tilec.language.program import PrimFunc
 
-        if is_lazy(self.func):
+        if self.func.__name__ != "<lambda>" and is_lazy(self.func):
             return None
         try:
             result = self.func(*args, **kwargs)
@@ -155,7 +160,7 @@ class JITFunction:
             result = None
         except Exception:
             # An eager body may fail in any way before it reaches the language: its tensors may not even be passed.
-            if not EagerFunction(self.func).runtime_parameters:
+            if self.func.__name__ == "<lambda>" or not EagerFunction(self.func).runtime_parameters:
                 raise
             result = None
         if isinstance(result, PrimFunc):

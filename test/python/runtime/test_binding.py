@@ -50,6 +50,10 @@ def test_strides_that_address_nothing_are_free(shape, strides):
     assert bind([tensor("A", shape)], value).tensors[0].strides == strides
 
 
+def test_a_tensor_of_rank_0_is_one_element():
+    assert bind([tensor("A", [1])], torch.ones(())).tensors[0].shape == ()
+
+
 def test_a_symbol_must_agree_everywhere():
     n = argument(2)
     with pytest.raises(ValueError, match=r"B.shape\[0\] is 9, but must be 8, with n = 8 from A.shape\[0\]"):

@@ -43,10 +43,7 @@ def test_a_lazy_function_remembers_its_kernels():
 
 
 def test_a_function_that_returns_a_program_is_lazy():
-    @tilec.jit
-    def make(n):
-        return scaling(n)
-
+    make = tilec.jit(lambda n: scaling(n))
     x, y = random(10), poisoned(10)
     assert run(make(10), x, 0.0, y) == []
     assert torch.equal(y, 2 * x)
