@@ -19,9 +19,9 @@ from .copies import async_copy, clear, copy, fill, im2col, transpose
 from .flow import thread_return
 from .frame import macro
 from .functions import (
-    And, Cast, Not, Or, Select, __cos, __exp, __exp10, __log, __log2, __log10, __sin, __tan, abs, acos, acosh,
-    align_up, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_or, bitwise_xor, cast, ceil, clamp, clz,
-    copysign, cos, cosh, erf, exp, exp2, exp10, expm1, fast_rcp, floor, floordiv, floormod, fmod, infinity,
+    And, Cast, Not, Or, Select, all_of, any_of, __cos, __exp, __exp10, __log, __log2, __log10, __sin, __tan, abs,
+    acos, acosh, align_up, asin, asinh, atan, atan2, atanh, bitwise_and, bitwise_or, bitwise_xor, cast, ceil, clamp,
+    clz, copysign, cos, cosh, erf, exp, exp2, exp10, expm1, fast_rcp, floor, floordiv, floormod, fmod, infinity,
     isfinite, isinf, isnan, log, log1p, log2, log10, max, max_value, min, min_value, nearbyint, popcount,
     reinterpret, round, rsqrt, shift_left, shift_right, sigmoid, sin, sinh, sqrt, tan, tanh, trunc, truncdiv,
     truncmod,
@@ -41,6 +41,7 @@ from .reductions import (
     cummax, cumsum, reduce_absmax, reduce_abssum, reduce_bitand, reduce_bitor, reduce_bitxor, reduce_max,
     reduce_min, reduce_sum,
 )
+from .scheduler import PersistentTileScheduler
 from .synchronization import (
     alloc_barrier, dec_max_nreg, fence_proxy_async, inc_max_nreg, mbarrier_arrive, mbarrier_wait_parity,
     named_barrier_arrive, pdl_sync, pdl_trigger, ptx_commit_group, ptx_wait_group, set_max_nreg, sync_threads,
@@ -107,8 +108,9 @@ __all__ = [
     "tma_store_wait", "wait_wgmma", "get_lane_idx", "get_warp_group_idx", "get_warp_idx", "shfl_down", "shfl_sync",
     "shfl_up", "shfl_xor", "shuffle_elect", "warp_reduce_bitand", "warp_reduce_bitor", "warp_reduce_max",
     "warp_reduce_min", "warp_reduce_sum", "bitwise_not", "pow", "SharedBuffer", "FragmentBuffer", "LocalBuffer",
-    "Buffer", "Var", "symbolic", "cdiv", "Serial", "Unroll", "Vectorized", "parallel", "WarpSpecialize",
-    "no_set_max_nreg", "c2d_im2col", "barrier_arrive", "barrier_wait", "get_warp_idx_sync",
+    "Buffer", "Var", "symbolic", "cdiv", "Serial", "Unroll", "Vectorized", "PersistentTileScheduler", "all_of",
+    "any_of", "parallel", "WarpSpecialize", "no_set_max_nreg", "c2d_im2col", "barrier_arrive", "barrier_wait",
+    "get_warp_idx_sync",
 ]
 # fmt: on
 

@@ -96,7 +96,7 @@ def clear_at(variable: Buffer, where: ir.InsertionPoint) -> None:
 def alloc_var(dtype: Any, init: Scalar | str | None = None, scope: str = "local.var") -> Reference:
     """A mutable scalar for each thread. It is set to `init` here or, without one, to zero when the kernel starts."""
     if isinstance(init, str):
-        init, scope = None, init
+        return alloc_var(dtype, None, init)
     if scope not in ("local.var", "local"):
         raise error(f"a variable cannot have the scope {scope!r}")
     variable = new_variable(dtype)
@@ -112,7 +112,7 @@ def empty(*shape: Any, dtype: Any = "float32") -> Buffer:
     if tracing("T.empty").consts is None:
         raise error("T.empty is for eager @jit functions; make the output a parameter and pass `out_idx`")
     if len(shape) == 2 and isinstance(shape[0], Sequence):
-        shape, dtype = shape[:1], shape[1]
+        return _made_by_host(shape[0], shape[1], "output")
     return _made_by_host(shape[0] if len(shape) == 1 else shape, dtype, "output")
 
 

@@ -82,7 +82,7 @@ def _difference_bounds(a: Index, b: Index) -> Bounds:
     terms = _difference_terms(a, b)
     for term, scale in terms:
         # In `min(s + 64, n) - s` the start cancels only inside the `min`.
-        if isinstance(term, Call) and term.name in ("min", "max") and scale == 1 and 1 < len(terms) and term.size < 40:
+        if isinstance(term, Call) and term.name in ("min", "max") and scale == 1 and len(terms) > 1 and term.size < 40:
             rest = binary("sub", term, binary("sub", a, b))
             pick = min if term.name == "min" else max
             (low_x, high_x), (low_y, high_y) = (_sum_bounds(_difference_terms(x, rest)) for x in term.operands)
@@ -152,9 +152,11 @@ def smaller(a: Index, b: Index) -> Any:
 def widened(expr: Expr) -> Expr:
     """`expr` in 64 bits, with its sums and products done at that width."""
     inner = expr.definition if isinstance(expr, Value) else expr
-    if isinstance(inner, Call) and inner.name in ("add", "sub", "mul") and inner.dtype == "int32":
-        if inner is expr or not inner.reads_memory:
-            return binary(inner.name, *map(widened, inner.operands))
+    # A named value that came from memory cannot be worked out again.
+    if inner is None or inner.dtype != "int32" or (inner is not expr and inner.reads_memory):
+        return cast(expr, INT64)
+    if isinstance(inner, Call) and inner.name in ("add", "sub", "mul"):
+        return binary(inner.name, *map(widened, inner.operands))
     return cast(expr, INT64)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import numbers
-import operator
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from tilec import dtypes
 from tilec.plan import OPERATORS
 
-from .expr import BOOL, DIVISIONS, FLOAT32, INT32, INT64, Call, Const, Expr, Scalar, Value
+from .expr import BOOL, DIVISIONS, FLOAT32, INT32, INT64, Call, Const, Expr, Reference, Scalar, Value
 from .positions import error
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -55,6 +54,8 @@ def is_narrow_integer(dtype: dtypes.dtype) -> bool:
 
 
 def as_expr(value: Any) -> Expr:
+    if isinstance(value, Reference):
+        return value.buffer.load(value.operands)
     if isinstance(value, Expr):
         return value
     if isinstance(value, (bool, np.bool_)):
@@ -149,7 +150,9 @@ def _bitwise_operands(name: str, a: Scalar, b: Scalar) -> tuple[Expr, Expr]:
 
 def _folded(name: str, x: Const, y: Const) -> Expr | None:
     if name in COMPARISONS:
-        return Const(getattr(operator, name)(cast(x, x.dtype).value, cast(y, y.dtype).value), BOOL)  # type: ignore[attr-defined]
+        a, b = (_converted(side.value, side.dtype) for side in (x, y))
+        assert a is not None and b is not None
+        return Const(OPERATORS[name](a.value, b.value), BOOL)
     if x.dtype.is_float:
         return None
     value = OPERATORS[name](x.value, y.value)

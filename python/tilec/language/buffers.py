@@ -13,7 +13,7 @@ from tilec._mlir.dialects import tile
 from tilec.ir import control
 from tilec.ir.attributes import set_attr
 from tilec.ir.structure import definer
-from tilec.ir.types import DYNAMIC, BufferType, parse_type
+from tilec.ir.types import DYNAMIC, BufferType
 
 from .analysis import at_most, bounds, difference, widened
 from .arithmetic import as_expr, as_integer, cast, coerce, conjunction, if_then_else, is_scalar
@@ -59,7 +59,7 @@ def within(index: Index, extent: Index) -> Expr:
 
 
 class Buffer:
-    """A tensor or an allocation. `space` is its scope as the IR names it, and `root` the buffer that it is a view of."""
+    """A tensor or an allocation. `space` is its scope as the IR names it, and `root` the buffer that it views."""
 
     def __init__(
         self, shape: Sequence[Index], dtype: dtypes.dtype, space: str, strides: Sequence[Index] | None = None
@@ -118,15 +118,6 @@ class Buffer:
         shape, strides = (stored_shape, row_major_strides(stored_shape)) if stored_shape else (self.shape, self.strides)
         sizes, steps = ([emit(machine_index(number)) for number in numbers] for numbers in (shape, strides))
         return tile.TensorOp(self.ir_type(shape).to_ir(), self.name, address, sizes, steps).result
-
-    def attribute(self, value: Const) -> ir.Attribute:
-        """A constant as an attribute of this buffer's element type."""
-        type_ = parse_type(self.dtype.element)
-        return (
-            ir.FloatAttr.get(type_, value.value)
-            if self.dtype.is_float
-            else ir.Attribute.parse(f"{int(value)} : {type_}")
-        )
 
     def typed_index(self, index: Index, axis: int) -> Expr:
         if self.space != "global":

@@ -46,6 +46,12 @@ def _is_run_time_type(annotation: Any) -> bool:
     return is_parameter_type(annotation) or (isinstance(annotation, type) and issubclass(annotation, Tensor))
 
 
+def _when_absent(parameter: inspect.Parameter) -> Any:
+    if parameter.kind is parameter.VAR_POSITIONAL:
+        return ()
+    return {} if parameter.kind is parameter.VAR_KEYWORD else parameter.default
+
+
 class _Undeclared:
     """Stands for a run-time parameter until the body gives its type."""
 
@@ -130,10 +136,7 @@ class EagerFunction:
                 annotation = resolved(parameter.annotation, self.function, {**self._enclosing, **compile_time})
                 arguments[name] = trace.parameters[name] = new_parameter(name, annotation)
             else:
-                absent = {parameter.VAR_POSITIONAL: (), parameter.VAR_KEYWORD: {}}.get(
-                    parameter.kind, parameter.default
-                )
-                arguments[name] = compile_time.get(name, absent)
+                arguments[name] = compile_time.get(name, _when_absent(parameter))
                 if arguments[name] is parameter.empty:
                     raise error(f"`{trace.name}` needs a value for its parameter `{name}`")
         if trace.finds_consts and not frame.undeclared:

@@ -32,6 +32,13 @@ def type_of(expr: Expr) -> ir.Type:
     return parse_type(value_name(expr.dtype.element))
 
 
+def constant_attribute(constant: Const) -> ir.Attribute:
+    type_ = type_of(constant)
+    if constant.dtype.is_float:
+        return ir.FloatAttr.get(type_, constant.value)
+    return ir.Attribute.parse(f"{int(constant)} : {type_}")
+
+
 def emit(value: Scalar) -> ir.Value:
     return _Emitter().value(as_expr(value))
 

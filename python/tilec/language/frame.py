@@ -20,7 +20,7 @@ from .copies import move_per_thread
 from .emission import emit, evaluated
 from .expr import Element, Expr, Reference
 from .loops import Loop, serial
-from .names import Names, give_name, snapshot
+from .names import Names, give_name, is_new_variable, snapshot
 from .parameters import Ref
 from .positions import error
 from .rewrite import rewritten
@@ -148,7 +148,7 @@ class Frame:
 
     def _stores(self, old: Any, value: Any, what: str) -> bool:
         """Stores to `old`, a part of a Python object, if it is a variable."""
-        if isinstance(old, Reference) and is_scalar(value) and not isinstance(value, Reference):
+        if isinstance(old, Reference) and is_scalar(value) and not is_new_variable(value):
             old.buffer.store(old.operands, value)
             return True
         if old is not None and self.trace.inside("branch", "loop", "parallel", "threads"):

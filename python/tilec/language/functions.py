@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import builtins
+import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +13,7 @@ import ml_dtypes
 
 from . import arithmetic
 from .arithmetic import absolute, as_expr, as_float, binary, ceildiv, fold, integer_range, promote, scalar_dtype, truth
+from .buffers import as_region
 from .expr import Call, Const, Expr, Scalar
 from .options import one_of
 from .positions import error
@@ -222,6 +225,27 @@ def Select(cond: Scalar, a: Scalar, b: Scalar) -> Expr:
     """`a` where `cond` holds and `b` elsewhere. Both may be evaluated."""
     x, y = promote(a, b)
     return Call("select", x.dtype, truth(cond), x, y)
+
+
+def _test_elements(name: str, operator: str, buffer: Any) -> Expr:
+    region = as_region(buffer, f"the operand of {name}")
+    offsets = itertools.product(*map(range, region.static_extents(name)))
+    tests = [truth(region.buffer.load([a + b for a, b in zip(region.origin, offset)])) for offset in offsets]
+    while len(tests) > 1:
+        tests = [
+            functools.reduce(functools.partial(binary, operator), tests[i : i + 2]) for i in range(0, len(tests), 2)
+        ]
+    return tests[0]
+
+
+def any_of(buffer: Any) -> Expr:
+    """Whether any element of a small buffer or slice is not zero. Each thread reads them all."""
+    return _test_elements("T.any_of", "or", buffer)
+
+
+def all_of(buffer: Any) -> Expr:
+    """Whether no element of a small buffer or slice is zero. Each thread reads them all."""
+    return _test_elements("T.all_of", "and", buffer)
 
 
 def And(a: Scalar, b: Scalar) -> Expr:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,8 +20,8 @@ from .allocation import host_extents
 from .analysis import bounds, on_host
 from .arithmetic import as_constant, as_expr, cast, coerce, truth
 from .buffers import Buffer, Pointer, format_shape
-from .emission import emit
-from .expr import INT32, Const, Expr, Index, Scalar, Value
+from .emission import constant_attribute, emit
+from .expr import FLOAT32, INT32, Const, Expr, Index, Scalar, Value
 from .flow import scoped
 from .layouts import Fragment, Layout
 from .options import one_of
@@ -32,8 +33,8 @@ _MOST_THREADS = 1024
 _WARP_GROUP = 128
 
 
-class _BlockIndex(Value):
-    """Unpacks as a sequence of one, so that both `as b` and `as (b,)` work."""
+class _Index(Value):
+    """Also acts as a sequence of itself, for `as (b,)` and for a `for` over `T.thread_binding`."""
 
     def __iter__(self) -> Iterator[Value]:
         yield self
@@ -75,7 +76,7 @@ def Kernel(*blocks: Index, threads: Any = None, prelude: None = None) -> Iterato
         anchor = tile.ThreadIdOp(parse_type("i32"))
         # A grid of one block is bounded like one of two, so that `A[b - 1]` does not count from the end only there.
         indices: list[Value] = [
-            _BlockIndex(tile.BlockIdOp(parse_type("i32"), axis).result, INT32, scope, (0, max(bounds(n)[1] - 1, 1)))
+            _Index(tile.BlockIdOp(parse_type("i32"), axis).result, INT32, scope, (0, max(bounds(n)[1] - 1, 1)))
             for axis, n in enumerate(grid)
         ]
     thread = Value(anchor.result, INT32, scope, (0, math.prod(extents) - 1))
@@ -146,7 +147,9 @@ def thread_binding(start: int, stop: int | None = None, thread: str | None = Non
     span = (0, start) if stop is None else (start, stop)
     if tuple(as_constant(bound, "a bound of T.thread_binding") for bound in span) != (0, get_thread_extent(dim)):
         raise error(f"T.thread_binding must run from 0 to {get_thread_extent(dim)}, the block's extent along {thread}")
-    return get_thread_binding(dim)
+    trace, index = tracing("T.thread_binding"), get_thread_binding(dim)
+    with trace.building():
+        return _Index(emit(index), INT32, trace.scope, definition=index)
 
 
 @contextmanager
@@ -159,7 +162,7 @@ def ws(*groups: int) -> Iterator[None]:
     with trace.building():
         op = tile.ThreadsOp(numbers[0] * _WARP_GROUP, (numbers[-1] + 1) * _WARP_GROUP)
     outer = current_threads(op)
-    if op.first.value not in outer or (op.end.value > outer.stop + _WARP_GROUP - 1):
+    if op.first.value not in outer or numbers[-1] * _WARP_GROUP not in outer:
         raise error(f"warp groups {numbers} are not among the current threads, {outer.start} to {outer.stop - 1}")
     set_attr(op, "end", min(op.end.value, outer.stop))
     with scoped(trace, "threads", new_region(op)):
@@ -232,20 +235,22 @@ def _tensor(value: Any, what: str) -> Buffer:
 
 def annotate_safe_value(safe_value_map: Mapping[Buffer, Scalar]) -> None:
     """Sets what this launch reads outside each tensor, in place of zero."""
-    trace, launch = in_kernel("T.annotate_safe_value")
+    _, launch = in_kernel("T.annotate_safe_value")
     for key, value in safe_value_map.items():
         tensor, padding = _tensor(key, "T.annotate_safe_value"), as_expr(value)
         if not isinstance(padding, Const):
             raise error(f"the safe value of `{tensor.name}` must be a constant, not `{value}`")
         launch.paddings[tensor] = stored = cast(padding, tensor.dtype)
-        attribute = tensor.attribute(stored if isinstance(stored, Const) else padding)
-        launch.finishers.append(lambda t=tensor, a=attribute: _set_padding(launch, t, a))  # type: ignore[misc]
+        # A float of 8 bits or fewer has no constants, so its padding is a float32 to be converted.
+        constant = stored if isinstance(stored, Const) else Const(float(padding), FLOAT32)
+        launch.finishers.append(functools.partial(_set_padding, launch, tensor, constant))
 
 
-def _set_padding(launch: Launch, tensor: Buffer, padding: ir.Attribute) -> None:
+def _set_padding(launch: Launch, tensor: Buffer, padding: Const) -> None:
     handle = tensor.definition[0] if tensor.definition else launch.tensors.get(tensor)
-    if handle is not None:
-        set_attr(definer(handle), "padding", padding)
+    if handle is not None and (op := definer(handle)) is not None:
+        with op.location:
+            set_attr(op, "padding", constant_attribute(padding))
 
 
 def annotate_restrict_buffers(*buffers: Buffer) -> None:
@@ -294,7 +299,7 @@ def annotate_layout(layout_map: Mapping[Buffer, Any]) -> None:
         if not isinstance(layout, Layout) or isinstance(layout, Fragment) != (buffer.space == "fragment"):
             kind = "T.Fragment" if buffer.space == "fragment" else "T.Layout"
             raise error(f"the {buffer.space} buffer `{buffer.name}` needs a {kind}, not {given!r}")
-        if 0 < (extra := len(buffer.shape) - len(layout.shape)) and buffer.space == "shared":
+        if (extra := len(buffer.shape) - len(layout.shape)) > 0 and buffer.space == "shared":
             layout = layout.expand(buffer.shape[:extra])
         if format_shape(layout.shape) != format_shape(buffer.shape):
             raise error(f"the layout has the shape {format_shape(layout.shape)}, but its buffer is {buffer}")

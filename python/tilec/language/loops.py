@@ -10,7 +10,7 @@ from typing import Any
 from tilec._mlir import ir
 from tilec.ir import control
 from tilec.ir.attributes import set_attr
-from tilec.ir.structure import Op, body_of, current_threads, enclosing, walk
+from tilec.ir.structure import Op, body_of, current_threads, walk
 from tilec.ir.types import parse_type
 
 from .analysis import bounds
@@ -161,10 +161,9 @@ def _fusable(trace: Trace) -> Op | None:
     """The parallel loop that a new one is directly nested in, if it is in one."""
     if not trace.inside("parallel"):
         return None
-    owner = trace.scope.block.owner.opview
-    outer = owner if owner.name == "tile.parallel" else enclosing(owner, "tile.parallel")
-    assert outer is not None
-    is_pure = all(not op.name.startswith("tile.") for op in walk(outer)[1:])
+    outer = [scope for scope in trace.scope.outwards() if scope.kind == "parallel"][-1].block.owner.opview
+    inner_ops: list[Any] = walk(outer)[1:]
+    is_pure = not any(op.name.startswith("tile.") for op in inner_ops)
     if trace.scope.kind != "parallel" or trace.scope.is_sealed or not is_pure:
         raise error("a T.Parallel inside another must be the whole of its body; make the inner loop serial")
     return outer

@@ -20,7 +20,7 @@ _ADVICE = "make it a variable with T.alloc_var"
 
 
 def snapshot(value: Any) -> Any:
-    """`value` with each expression in it evaluated here. Lists and dicts are changed in place, as they may be shared."""
+    """`value` as it is here, whatever is stored later. Lists and dicts may be shared, so they are changed in place."""
     if isinstance(value, Const):
         return value.value if value.dtype == INT32 else value
     if isinstance(value, Expr):
@@ -31,9 +31,19 @@ def snapshot(value: Any) -> Any:
         return tuple(map(snapshot, value))
     if type(value) in (list, dict):
         for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
-            if isinstance(item, (Expr, Region, tuple)):
+            if _may_change(item):
                 value[key] = snapshot(item)
     return value
+
+
+def _may_change(item: Any) -> bool:
+    if type(item) in (list, tuple):
+        return any(map(_may_change, item))
+    return isinstance(item, Region) or (isinstance(item, Expr) and item.reads_memory)
+
+
+def is_new_variable(value: Any) -> bool:
+    return isinstance(value, Reference) and not value.buffer.is_named
 
 
 def give_name(value: Any, name: str) -> None:
@@ -60,14 +70,17 @@ class _Binding:
     bound_at: int
     # The binding of another scope that this one replaces.
     shadowed: _Binding | None
+    # In the second arm of an `if`, the binding that the first arm left.
+    rival: _Binding | None
     read_at: int = -1
 
     @property
     def is_ambiguous(self) -> bool:
         """Whether the name's value depends on the path that the program took."""
-        if self.scope.is_open or self.scope.kind == "kernel" or self.shadowed is None:
+        if self.scope.is_open or self.scope.kind == "kernel":
             return False
-        return not _is_same(self.value, self.shadowed.value) or self.shadowed.is_ambiguous
+        others = (other for other in (self.shadowed, self.rival) if other is not None)
+        return any(not _is_same(self.value, other.value) or other.is_ambiguous for other in others)
 
 
 class Names:
@@ -97,25 +110,36 @@ class Names:
         if isinstance(binding.value, Value) and not binding.value.scope.is_open:
             raise error(f"`{name}` is read outside the branch, loop or launch that assigns it; {_ADVICE}")
         binding.read_at = self._trace.now()
+        if binding is not self._bindings[name]:
+            self._refuse_carrying(name, binding, value)
         return binding.value
+
+    def _refuse_carrying(self, name: str, old: _Binding | None, value: Any) -> None:
+        """A loop may not give a new value to a name after it has read the one from before the loop."""
+        loops = [scope for scope in self._trace.scope.outwards() if scope.kind in ("loop", "parallel")]
+        while old is not None:
+            if any(old.bound_at < loop.opened_at < old.read_at for loop in loops) and not _is_same(old.value, value):
+                raise error(f"`{name}` would carry a value from one turn of a run-time loop to the next; {_ADVICE}")
+            old = old.shadowed
 
     def bind(self, name: str, value: Any) -> Any:
         value, scope, previous = snapshot(value), self._trace.scope, self._visible(name)
         give_name(value, name)
-        if previous is not None and not _is_same(previous.value, value):
-            loops = (outer for outer in scope.outwards() if outer.kind in ("loop", "parallel"))
-            if any(previous.bound_at < loop.opened_at < previous.read_at for loop in loops):
-                raise error(f"`{name}` would carry a value from one turn of a run-time loop to the next; {_ADVICE}")
-        shadowed = previous.shadowed if previous is not None and previous.scope is scope else previous
-        self._bindings[name] = _Binding(value, scope, self._trace.now(), shadowed)
+        self._refuse_carrying(name, previous, value)
+        if previous is not None and previous.scope is scope:
+            shadowed, rival = previous.shadowed, previous.rival
+        else:
+            shadowed, rival = previous, None if (latest := self._bindings.get(name)) is previous else latest
+        self._bindings[name] = _Binding(value, scope, self._trace.now(), shadowed, rival)
         return value
 
     def assign(self, name: str, value: Any) -> Any:
         """Stores to the variable that `name` stands for, or else binds the name. It gives the name's new meaning."""
         binding = self._visible(name)
         target = binding.value if binding is not None and binding.scope.is_open else None
-        if isinstance(target, Reference) and is_scalar(value) and not isinstance(value, Reference):
+        if isinstance(target, Reference) and is_scalar(value) and not is_new_variable(value):
             target.buffer.store(target.operands, value)
             # Python's own variable may hold what the first arm of an `if` bound, and `read` compares with that.
             return self.meaning(name)
-        return self.bind(name, value)
+        is_read = isinstance(value, Reference) and not is_new_variable(value)
+        return self.bind(name, evaluated(value) if is_read else value)

@@ -14,6 +14,8 @@ from typing import NamedTuple
 from tilec.errors import CompileError, SourceLine
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# Modules of the standard library through which the tracer calls itself.
+_PLUMBING = (contextlib.__file__, functools.__file__)
 
 # The frame that runs the function being traced. Frames beyond it are not part of the program.
 root_frame: ContextVar[FrameType | None] = ContextVar("root_frame", default=None)
@@ -33,7 +35,7 @@ def _columns(code: CodeType) -> list[int]:
 
 
 def is_users(code: CodeType) -> bool:
-    return not code.co_filename.startswith(_PACKAGE) and code.co_filename != contextlib.__file__
+    return not code.co_filename.startswith(_PACKAGE) and code.co_filename not in _PLUMBING
 
 
 def _positions(frames: Iterable[tuple[CodeType, int, int]]) -> list[Position]:

@@ -36,7 +36,7 @@ def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
         nodes = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef)]
     except SyntaxError:
         return {}
-    return {(node.name, min(part.lineno for part in (node, *node.decorator_list))): node for node in nodes}
+    return {(node.name, (node.decorator_list[0] if node.decorator_list else node).lineno): node for node in nodes}
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:
@@ -95,12 +95,13 @@ def postpones_annotations(code: CodeType) -> bool:
 
 def enclosing_names(function: Callable[..., Any]) -> dict[str, Any]:
     """The variables of the functions round `function`. A closure lacks those that only string annotations name."""
-    code, names = function.__code__, {}
+    code = function.__code__
+    names: dict[str, Any] = {}
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if frame.f_code.co_filename == code.co_filename and frame.f_locals is not frame.f_globals:
-            if any(inner is code for inner in codes_in(frame.f_code)):
-                names = {**frame.f_locals, **names}
+        is_candidate = frame.f_code.co_filename == code.co_filename and frame.f_locals is not frame.f_globals
+        if is_candidate and any(inner is code for inner in codes_in(frame.f_code)):
+            names = {**frame.f_locals, **names}
         frame = frame.f_back
     for name, cell in zip(code.co_freevars, function.__closure__ or ()):
         try:

@@ -55,7 +55,7 @@ def make_linear_layout(buffer: Buffer) -> Layout:
 
 
 def make_swizzled_layout(buffer: Buffer, k_major: bool = True, allow_pad: bool = True) -> Layout:
-    """The widest swizzle that divides a row. Failing that, row-major, padded if `allow_pad` and that avoids conflicts."""
+    """The widest swizzle that divides a row, or else row-major, padded if `allow_pad` and that avoids conflicts."""
     shape, bits = shape_of(buffer, "a swizzled layout"), buffer.dtype.bits
     width = next((width for width in (128, 64, 32) if _can_swizzle(shape, bits, width)), None)
     if width and (k_major or bits != 8):

@@ -148,11 +148,11 @@ def paired(source: Region, destination: Region, what: str, pads: bool = True) ->
     shortened = list(destination.extents)
     for a, b in zip(source_axes, destination_axes):
         read, written = source.extents[a], destination.extents[b]
-        if isinstance(read, int) and isinstance(written, int) and read != written:
-            if are_whole or (read > written and leads <= 0):
-                raise error(mismatch)
-        if not pads and not _is_unit(limit := smaller(written, read)):
-            shortened[b] = limit
+        differ = isinstance(read, int) and isinstance(written, int) and read != written
+        if differ and (are_whole or (read > written and leads <= 0)):
+            raise error(mismatch)
+        if not pads:
+            shortened[b] = smaller(written, read)
     leader = source if leads >= 0 else destination
     with _windows(leader, [source, replace(destination, extents=tuple(shortened))]) as windows:
         yield windows
