@@ -95,7 +95,7 @@ if(NOT LLVM_ENABLE_RTTI)
 endif()
 target_link_libraries(TilecMLIR PRIVATE
   MLIROptLib MLIRTransforms MLIRFuncDialect MLIRSCFToControlFlow MLIRConvertToLLVMPass MLIRReconcileUnrealizedCasts
-  MLIRArithToLLVM MLIRControlFlowToLLVM MLIRMathToLLVM MLIRNVVMToLLVM MLIRUBToLLVM MLIRVectorToLLVM
+  MLIRArithToLLVM MLIRControlFlowToLLVM MLIRFuncToLLVM MLIRMathToLLVM MLIRNVVMToLLVM MLIRUBToLLVM MLIRVectorToLLVM
   MLIRLLVMIRTransforms MLIRBuiltinToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation MLIRNVVMToLLVMIRTranslation
   ${tilec_llvm_libraries})
 # Only the C interfaces are visible, so this LLVM never meets another one in the same process.

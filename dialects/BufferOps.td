@@ -109,4 +109,25 @@ def Tile_StoreSlotOp : Tile_Op<"store_slot"> {
   let assemblyFormat = "$value `,` $buffer `[` $slot `]` attr-dict `:` type($value) `->` qualified(type($buffer))";
 }
 
+def Tile_AddressOp : Tile_Op<"address", [Pure]> {
+  let summary = "The address of an element, for an instruction that reaches memory itself";
+  let description = [{
+    A fragment takes one index, a slot. An `unswizzled` address leaves out the layout's XOR, which the copy and
+    matrix engines apply themselves.
+  }];
+  let arguments = (ins Tile_BufferType:$buffer, Variadic<Tile_Index>:$indices, UnitAttr:$unswizzled);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = [{
+    $buffer `` custom<Indices>($indices, type($indices)) attr-dict `:` qualified(type($buffer)) `->` type($result)
+  }];
+}
+
+def Tile_DescriptorOp : Tile_Op<"descriptor", [Pure]> {
+  let summary = "The address of the copy engine's description of a tensor, which the host encodes";
+  let description = [{ `box` has one extent for each dimension, and `panel` is the swizzle's width in bytes, or 0. }];
+  let arguments = (ins Tile_BufferType:$tensor, DenseI64ArrayAttr:$box, I64Attr:$panel);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "$tensor `box` $box `panel` $panel attr-dict `:` qualified(type($tensor)) `->` type($result)";
+}
+
 #endif

@@ -37,8 +37,10 @@ void initializeLlvm() {
   LLVMInitializeNVPTXTarget();
   LLVMInitializeNVPTXTargetMC();
   LLVMInitializeNVPTXAsmPrinter();
-  // 32-bit shared addresses save registers, and LLVM has no other switch for them.
-  cl::getRegisteredOptions()["nvptx-short-ptr"]->addOccurrence(0, "nvptx-short-ptr", "true");
+  // LLVM has no other switches for these. 32-bit shared addresses save registers, and a fragment stays in registers
+  // only if every loop over its slots is unrolled, however long the body.
+  for (auto [name, value] : {std::pair{"nvptx-short-ptr", "true"}, {"pragma-unroll-threshold", "1000000"}})
+    cl::getRegisteredOptions()[name]->addOccurrence(0, name, value);
   install_fatal_error_handler([](void *, const char *reason, bool) {
     if (!escape)
       return void(errs() << "LLVM ERROR: " << reason << "\n");

@@ -27,7 +27,7 @@ def enum_attr(kind: str, case: str) -> ir.Attribute:
 def get_attr(op: ir.OpView, name: str, default: Any = None) -> Any:
     """An attribute as a Python value: an int, a str (also for an enum), True, a tuple, a layout or a predicate."""
     attributes = op.attributes
-    return _to_python(attributes[name]) if name in attributes else default  # noqa: SIM401
+    return _to_python(attributes[name]) if name in attributes else default
 
 
 def _to_python(attr: ir.Attribute) -> Any:

@@ -9,6 +9,9 @@ from tilec._mlir.dialects import arith, func, scf, tile  # noqa: F401  (they reg
 # The value of a traced module's `tile.version` attribute.
 IR_VERSION = 1
 
+# Upstream makes `name` a function's symbol. Passes rely on it being the op's name, as it is for every other op.
+del func.FuncOp.name
+
 
 def new_context() -> ir.Context:
     """A context with tilec's dialects. Python's passes cannot run on MLIR's threads, so those are off."""

@@ -32,7 +32,9 @@ def when(condition: Int | None) -> Iterator[None]:
         scf.YieldOp([])
 
 
-def either(condition: ir.Value | None, then: Callable[[], ir.Value], otherwise: Callable[[], ir.Value], type_: ir.Type) -> ir.Value:
+def either(
+    condition: ir.Value | None, then: Callable[[], ir.Value], otherwise: Callable[[], ir.Value], type_: ir.Type
+) -> ir.Value:
     """The value that `then` builds, evaluated only if `condition` holds, or else the one that `otherwise` builds."""
     if condition is None:
         return then()

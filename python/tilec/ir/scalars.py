@@ -33,7 +33,17 @@ def constant(value: float, type_: ir.Type | str = "i32") -> ir.Value:
         attr = ir.IntegerAttr.get(element, (int(value) + half) % (2 * half) - half)
     else:
         attr = ir.FloatAttr.get(element, float(value))
-    return create("arith.constant", type_, value=attr if element == type_ else ir.DenseElementsAttr.get_splat(type_, attr))
+    return create(
+        "arith.constant", type_, value=attr if element == type_ else ir.DenseElementsAttr.get_splat(type_, attr)
+    )
+
+
+def thread_id() -> ir.Value:
+    return tile.thread_id(parse_type("i32"))
+
+
+def block_id(axis: int) -> ir.Value:
+    return tile.block_id(parse_type("i32"), axis)
 
 
 def known(value: Int) -> Int:
@@ -163,7 +173,9 @@ def convert(value: ir.Value, source: str, target: str) -> ir.Value:
         value = create("arith.fptosi" if is_signed(target) else "arith.fptoui", result, value)
     elif value.type != result:
         widens = source == "i1" or bits_of(source) < bits_of(target)
-        value = create(("arith.extsi" if is_signed(source) else "arith.extui") if widens else "arith.trunci", result, value)
+        value = create(
+            ("arith.extsi" if is_signed(source) else "arith.extui") if widens else "arith.trunci", result, value
+        )
     if bits_of(target) < 8:
         spare = constant(8 - bits_of(target), result)
         value = create("arith.shrsi" if is_signed(target) else "arith.shrui", result, arith.shli(value, spare), spare)

@@ -95,6 +95,10 @@ class TileLayout:
         table[self.positions] = np.arange(self.size)
         return TileLayout(self.shape, table.reshape(self.table.shape))
 
+    def shifted(self, threads: int) -> TileLayout:
+        """The same layout, starting that many threads later."""
+        return TileLayout(self.shape, np.pad(self.table, ((threads, 0), (0, 0)), constant_values=HOLE))
+
     def reshape(self, shape: Sequence[int]) -> TileLayout:
         return self if tuple(shape) == self.shape else TileLayout(shape, self.table)
 

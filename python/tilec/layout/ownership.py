@@ -91,3 +91,12 @@ def is_injective(elements: Table) -> bool:
 
 def covers(elements: Table, size: int) -> bool:
     return bool(np.bincount(elements[elements != HOLE], minlength=size).min() > 0)
+
+
+def has_one_writer(loop: TileLayout, elements: Table) -> bool:
+    """Whether each element is touched by a single thread, under a layout without replicas."""
+    touched = elements != HOLE
+    threads = np.broadcast_to((loop.positions // loop.extent)[:, None], elements.shape)[touched]
+    writer = np.zeros(elements.max() + 1, dtype=np.int64)
+    writer[elements[touched]] = threads
+    return bool((writer[elements[touched]] == threads).all())

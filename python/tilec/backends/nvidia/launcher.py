@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tilec._launch import CudaLaunch
-
 from tilec.backends.nvidia import driver
 from tilec.errors import DriverError
 from tilec.plan import Binary, LaunchPlan, TensorMapPlan, evaluate

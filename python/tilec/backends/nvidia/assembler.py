@@ -1,0 +1,83 @@
+"""From NVVM to a cubin, through LLVM and ptxas."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tilec._mlir import ir
+from tilec._mlir._mlir_libs import _tilec
+from tilec._mlir.passmanager import PassManager
+from tilec.errors import CompileError
+from tilec.ir.diagnostics import remark
+from tilec.ir.structure import Op, body_of, statements
+from tilec.options import Options
+from tilec.plan import Binary, KernelResources
+from tilec.target import Target
+from tilec.transforms.outline_kernels import launches_of
+
+_LINE_TABLES = "builtin.module(ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly})"
+_LLVM_PASSES = "default<O3>"
+
+
+@functools.cache
+def _toolkit_file(relative: str) -> Path:
+    """A file of NVIDIA's wheel, or else of a CUDA toolkit."""
+    wheels = importlib.util.find_spec("nvidia")
+    roots = [Path(folder, "cuda_nvcc") for folder in (wheels and wheels.submodule_search_locations) or ()]
+    roots += [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ]
+    roots += [Path(found).resolve().parent.parent for found in [shutil.which("ptxas")] if found]
+    for root in [*roots, Path("/usr/local/cuda")]:
+        if (root / relative).exists():
+            return root / relative
+    raise CompileError(f"cannot find CUDA's {relative}; install nvidia-cuda-nvcc-cu12, or set CUDA_HOME")
+
+
+def assemble(module: ir.Module, target: Target, options: Options) -> Binary:
+    launches = launches_of(module.operation)
+    functions = {op.sym_name.value: op for op in statements(body_of(module.operation))}
+    library = _toolkit_file("nvvm/libdevice/libdevice.10.bc") if any(n.startswith("__nv_") for n in functions) else ""
+    PassManager.parse(_LINE_TABLES).run(module.operation)
+    try:
+        llir, ptx = _tilec.emit(
+            module.operation, "nvptx64-nvidia-cuda", target.name, "+ptx88", _LLVM_PASSES, str(library)
+        )
+    except RuntimeError as error:
+        raise CompileError(f"LLVM cannot compile this program for {target.name}: {error}") from None
+    cubin, log = _run_ptxas(ptx, target, options)
+    resources = {launch.entry: _resources(log, functions[launch.entry]) for launch in launches}
+    return Binary(target.name, {"llir": llir, "ptx": ptx, "cubin": cubin}, launches, resources)
+
+
+def _run_ptxas(ptx: str, target: Target, options: Options) -> tuple[bytes, str]:
+    with tempfile.TemporaryDirectory(prefix="tilec-") as folder:
+        source, output = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
+        source.write_text(ptx, encoding="utf-8")
+        command = [_toolkit_file("bin/ptxas"), f"-arch={target.name}", "-v", "-lineinfo", *options.assembler_flags]
+        run = subprocess.run([*command, source, "-o", output], capture_output=True, text=True, errors="replace")
+        if run.returncode:
+            raise CompileError(f"ptxas refused the program for {target.name}:\n{run.stderr.strip()}")
+        return output.read_bytes(), run.stderr
+
+
+def _resources(log: str, function: Op) -> KernelResources:
+    name = function.sym_name.value
+    pattern = (
+        rf"properties for {re.escape(name)}\s+(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) registers"
+    )
+    local, spilled, registers = map(int, re.findall(pattern, log, re.DOTALL)[0])
+    if spilled or local:
+        remark(
+            function,
+            f"'{name}' keeps {local} bytes in local memory, with {spilled} bytes of spills; try smaller tiles or more threads",
+        )
+    for line in log.splitlines():
+        if "(C75" in line and ("function" not in line or f"'{name}'" in line):
+            remark(function, f"ptxas: {line.split(':', 1)[1].strip()}")
+    return KernelResources(registers, spilled, local)

@@ -1,0 +1,241 @@
+"""Hopper's warpgroup gemm: four warps multiply asynchronously, reading B, and perhaps A, from shared memory."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import llvm, nvvm
+from tilec.ir import control
+from tilec.ir import scalars as s
+from tilec.ir.attributes import get_attr
+from tilec.ir.types import buffer_type, parse_type
+from tilec.ir.windows import root_of
+from tilec.layout import memory
+from tilec.layout.layout import TileLayout
+from tilec.transforms.analysis.gemms import Gemm, GemmImplementation, Operand
+from tilec.transforms.analysis.integers import Integers
+from tilec.transforms.passes import is_enabled
+
+from .. import ptx
+from .registers import load_register, register_address, store_register
+from .tiling import TILE_COLUMNS, Tiling, tilings
+
+_PTX_TYPES = {
+    "f16": "f16",
+    "bf16": "bf16",
+    "f32": "tf32",
+    "f8E4M3FN": "e4m3",
+    "f8E5M2": "e5m2",
+    "i8": "s8",
+    "ui8": "u8",
+}
+# Each family of operand types that may be mixed, with its accumulators.
+_FAMILIES = (
+    ({"f16"}, {"f32", "f16"}),
+    ({"bf16"}, {"f32"}),
+    ({"f32"}, {"f32"}),
+    ({"f8E4M3FN", "f8E5M2"}, {"f32", "f16"}),
+    ({"i8", "ui8"}, {"i32"}),
+)
+_SWIZZLE_MODES = {16: 0, 128: 1, 64: 2, 32: 3}
+_K_BYTES = 32
+
+
+def _depth(gemm: Gemm) -> int:
+    return _K_BYTES * 8 // gemm.a.bits
+
+
+def _tiling(gemm: Gemm) -> Tiling | None:
+    exact = [t for t in tilings(gemm, 4) if (t.rows * t.m_teams, t.columns * t.n_teams) == (gemm.m, gemm.n)]
+    # Every warpgroup reads all of its B, so long rows cost least.
+    return exact[0 if gemm.policy == "full_col" else -1] if exact else None
+
+
+def _instruction_columns(gemm: Gemm, tiling: Tiling) -> int:
+    integer = gemm.c.type.element == "i32"
+    return max(n for n in range(8, 257, 8) if tiling.columns % n == 0 and not (integer and n > 24 and n % 16))
+
+
+class Wgmma(GemmImplementation):
+    name = "wgmma"
+    asynchronous = True
+
+    def refusal(self, gemm: Gemm) -> str | None:
+        operands, result = {gemm.a.element, gemm.b.element}, gemm.c.type.element
+        if not is_enabled(gemm.op, "wgmma"):
+            return "it is switched off"
+        if not any(operands <= family and result in results for family, results in _FAMILIES):
+            return "it has no instruction for these types"
+        if gemm.a.element == "f32" and get_attr(gemm.op, "exact"):
+            return "it rounds float32 to TF32"
+        if gemm.threads.start % ptx.WARPGROUP or len(gemm.threads) % ptx.WARPGROUP:
+            return "the threads are not whole warpgroups"
+        if gemm.b.in_registers:
+            return "B is not in shared memory"
+        if _tiling(gemm) is None or gemm.k % _depth(gemm):
+            return f"the shape does not divide into tiles of 64x8x{_depth(gemm)} for each warpgroup"
+        for operand in (gemm.a, gemm.b):
+            if operand.in_registers:
+                continue
+            if operand.bits != 16 and not operand.k_major:
+                return f"K must be the last dimension of '{operand.window.label}' for this type"
+            widths, layout = self.panel_widths(gemm, operand), operand.window.layout
+            reinterpreted = buffer_type(operand.window.root.result) != operand.window.type
+            if not widths or (
+                reinterpreted if layout is None else memory.panel_width_of(layout, operand.bits) not in widths
+            ):
+                return f"it cannot read this part of '{operand.window.label}' in its layout"
+        return None
+
+    def fragment_layouts(self, gemm: Gemm) -> dict[str, TileLayout]:
+        tiling = _tiling(gemm)
+        assert tiling is not None
+        layouts = {"c": tiling.accumulator(gemm)}
+        return layouts | {"a": tiling.a_operand(gemm, _depth(gemm))} if gemm.a.in_registers else layouts
+
+    def panel_widths(self, gemm: Gemm, operand: Operand) -> list[int]:
+        tiling, window, integers = _tiling(gemm), operand.window, Integers()
+        assert tiling is not None
+        row, column = window.origin[-2:]
+        if not integers.divides(8, row):
+            return []
+        widths = []
+        for width in memory.panel_widths(window.type.shape, operand.bits):
+            panel = width * 8 // operand.bits
+            if operand.k_major:
+                fits = integers.divides(_depth(gemm) if isinstance(column, int) else max(panel, _depth(gemm)), column)
+            else:
+                step = tiling.tile_rows if operand is gemm.a else _instruction_columns(gemm, tiling)
+                fits = integers.divides(panel, column) and step % panel == 0
+            widths += [width] * fits
+        return widths
+
+    def lower(self, gemm: Gemm) -> None:
+        tiling = _tiling(gemm)
+        assert tiling is not None
+        columns, steps = _instruction_columns(gemm, tiling), gemm.k // _depth(gemm)
+        team = s.sub(s.div(ptx.warp_index(gemm.op), 4), gemm.threads.start // ptx.WARPGROUP)
+        row = 0 if tiling.m_teams == 1 else s.mul(s.rem(team, tiling.m_teams), tiling.rows)
+        column = 0 if tiling.n_teams == 1 else s.mul(s.div(team, tiling.m_teams), tiling.columns)
+        a = None if gemm.a.in_registers else _Descriptors(gemm.a, row)
+        b = _Descriptors(gemm.b, column)
+        clear = 0 if gemm.op.clear is None else s.known(gemm.op.clear)
+        pin([gemm.c.buffer, *([gemm.a.window.buffer] if a is None else [])])
+        nvvm.wgmma_fence_aligned()
+
+        def multiply(step: s.Int, accumulate: s.Int) -> None:
+            for m in range(tiling.m_tiles):
+                if a is None:
+                    first = s.mul(s.add(step, m * steps), 4)
+                    left = [load_register(gemm.a.window.buffer, s.add(first, n), parse_type("i32")) for n in range(4)]
+                else:
+                    left = [a.at(m * tiling.tile_rows, step)]
+                for n in range(0, tiling.columns, columns):
+                    slot = (m * tiling.n_tiles + n // TILE_COLUMNS) * 4
+                    _issue(gemm, columns, slot, left, b.at(n, step), accumulate)
+
+        accumulates = isinstance(clear, int) and not clear
+        if not accumulates:
+            multiply(0, 0 if isinstance(clear, int) else s.xor(clear, 1))
+        if remaining := steps - (not accumulates):
+            with control.unrolled(remaining) as step:
+                multiply(s.add(step, steps - remaining), 1)
+        nvvm.wgmma_commit_group_sync_aligned()
+        if "asynchronous" not in gemm.op.attributes:
+            lower_wait(0, [gemm.c.buffer])
+
+
+class _Descriptors:
+    """The matrix descriptors of one warpgroup's part of a shared operand, which starts at `first` along M or N."""
+
+    def __init__(self, operand: Operand, first: s.Int) -> None:
+        window, self.k_major, self.size = operand.window, operand.k_major, operand.bits // 8
+        assert window.layout is not None
+        self.width = width = memory.panel_width_of(window.layout, operand.bits) or 16
+        self.panel_bytes = window.type.shape[-2] * width
+        origin = window.at([first, 0] if self.k_major else [0, first])
+        # A K that starts inside a panel is counted from the panel's edge.
+        self.k_start = origin[-1] * self.size if self.k_major and isinstance(origin[-1], int) else 0
+        origin[-1] = s.sub(origin[-1], self.k_start // self.size)
+        if width == 16:
+            leading, stride = (self.panel_bytes, 128) if self.k_major else (128, self.panel_bytes)
+        else:
+            leading, stride = 16 if self.k_major else self.panel_bytes, 8 * width
+        start = llvm.ptrtoint(parse_type("i32"), ptx.address(window.buffer, origin, unswizzled=True))
+        self.low = s.add(s.shift_right(s.bit_and(start, 0x3FFFF), 4), leading >> 4 << 16)
+        self.high = _SWIZZLE_MODES[width] << 62 | stride >> 4 << 32
+
+    def at(self, offset: int, step: s.Int) -> ir.Value:
+        """The descriptor `offset` further along M or N, for one step along K."""
+        if self.k_major:
+            row, column = offset, s.add(s.mul(step, _K_BYTES), self.k_start)
+        else:
+            row, column = s.mul(step, _K_BYTES // self.size), offset * self.size
+        moved = s.add(
+            s.mul(s.div(column, self.width), self.panel_bytes), s.rem(column, self.width), s.mul(row, self.width)
+        )
+        return s.bit_or(
+            s.resize(s.add(self.low, s.shift_right(moved, 4)), 64, signed=False), s.constant(self.high, "i64")
+        )
+
+
+def _issue(gemm: Gemm, columns: int, slot: int, a: list[ir.Value], b: ir.Value, accumulate: s.Int) -> None:
+    result = gemm.c.type.element
+    packed = 32 // gemm.c.type.bits
+    count, word = columns // 2 // packed, parse_type("f32" if result == "f32" else "i32")
+    accumulator = llvm.StructType.get_literal([word] * count)
+    address = register_address(gemm.c.buffer, slot // packed)
+    values = llvm.load(accumulator, address, alignment=4)
+    types = ["s32" if result == "i32" else result, _PTX_TYPES[gemm.a.element], _PTX_TYPES[gemm.b.element]]
+    if len(a) == 1 and isinstance(accumulate, int) and result == "f32":
+        one = ir.Attribute.parse("#nvvm.wgmma_scale_in<one>")
+        d_type, a_type, b_type = (ir.Attribute.parse(f"#nvvm.wgmma_type<{name}>") for name in types)
+        values = nvvm.wgmma_mma_async(
+            accumulator,
+            values,
+            a[0],
+            b,
+            ir.Attribute.parse(f"#nvvm.shape<m = 64, n = {columns}, k = {_depth(gemm)}>"),
+            a_type,
+            b_type,
+            d_type,
+            ir.Attribute.parse(f"#nvvm.wgmma_scale_out<{'one' if accumulate else 'zero'}>"),
+            one,
+            one,
+            nvvm.MMALayout.row if gemm.a.k_major else nvvm.MMALayout.col,
+            nvvm.MMALayout.col if gemm.b.k_major else nvvm.MMALayout.row,
+        )
+    else:
+        # MLIR's op takes neither A in registers, nor a scale that is known only at run time, nor packed results.
+        names = [f"${number}" for number in range(2 * count + len(a) + 2)]
+        left = names[2 * count] if len(a) == 1 else f"{{{', '.join(names[2 * count : -2])}}}"
+        options = [] if result == "i32" else [1, 1]
+        if gemm.a.bits == 16:
+            options += [int(not operand.k_major) for operand in (gemm.a, gemm.b) if not operand.in_registers]
+        text = (
+            f"{{ .reg .pred p; setp.ne.b32 p, {names[-1]}, 0; "
+            f"wgmma.mma_async.sync.aligned.m64n{columns}k{_depth(gemm)}.{'.'.join(types)} "
+            f"{{{', '.join(names[:count])}}}, {', '.join(map(str, [left, names[-2], 'p', *options]))}; }}"
+        )
+        constraints = ["=f" if result == "f32" else "=r"] * count + list(map(str, range(count)))
+        constraints += ["l" if len(a) == 1 else "r"] * len(a) + ["l", "r"]
+        scale = s.value_of(s.resize(accumulate, 32, signed=False))
+        operands = [*(llvm.extractvalue(word, values, [n]) for n in range(count)), *a, b, scale]
+        values = ptx.inline(text, ",".join(constraints), operands, accumulator)
+    llvm.store(values, address, alignment=4)
+
+
+def pin(fragments: list[ir.Value]) -> None:
+    """LLVM sees no link between a fence or a wait and the registers. Passing them through inline PTX makes one."""
+    for fragment in fragments:
+        type_ = buffer_type(fragment)
+        word = parse_type("f32" if type_.element == "f32" else "i32")
+        with control.unrolled(get_attr(root_of(fragment), "layout").extent * type_.bits // 32) as register:
+            value = load_register(fragment, register, word)
+            store_register(
+                ptx.inline("", "=f,0" if type_.element == "f32" else "=r,0", [value], word), fragment, register
+            )
+
+
+def lower_wait(pending: int, accumulators: list[ir.Value]) -> None:
+    nvvm.wgmma_wait_group_sync_aligned(pending)
+    pin(accumulators)

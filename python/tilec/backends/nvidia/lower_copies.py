@@ -1,0 +1,175 @@
+"""Lowers asynchronous copies to `cp.async` and TMA, and the accesses that LLVM has no instruction for to inline PTX."""
+
+from __future__ import annotations
+
+import math
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import llvm, nvvm, tile, vector
+from tilec.ir import control
+from tilec.ir import scalars as s
+from tilec.ir.attributes import get_attr
+from tilec.ir.diagnostics import PassError
+from tilec.ir.structure import Op, enclosing, replace, walk
+from tilec.ir.types import buffer_type, lanes_of, parse_type
+from tilec.ir.windows import window_of
+from tilec.target import Target
+from tilec.transforms.expand_copies import padding_of
+from tilec.transforms.lower_memory import fenced, pointer_type
+from tilec.transforms.passes import kernel_pass
+
+from . import ptx
+from .tma import plan_transfer
+
+
+@kernel_pass("tile-nvvm-copies")
+def lower_copies(kernel: Op, target: Target) -> None:
+    """Lowers asynchronous copies to cp.async and TMA."""
+    for op in walk(kernel, *_LOWERINGS):
+        with ir.InsertionPoint(op), op.location:
+            _LOWERINGS[op.name](op, target)
+
+
+def _cache_policy(op: Op, target: Target) -> ir.Value | None:
+    policy = get_attr(op, "eviction_policy", "evict_normal")
+    if policy == "evict_normal" or target.capability < 80:
+        return None
+    text = f"createpolicy.fractional.L2::{policy}.b64 $0, 1.0;"
+    return llvm.InlineAsmOp(parse_type("i64"), [], text, "=l").result
+
+
+def _bulk_copy(op: Op, target: Target) -> None:
+    if reason := target.bulk_copy_refusal(op.source, op.destination, get_attr(op, "combiner")):
+        raise PassError(op, f"this copy cannot use TMA: {reason}")
+    if enclosing(op, "tile.elected") is None:
+        control.new_region(tile.ElectedOp()).append(op)
+    source, destination, loads = window_of(op.source), window_of(op.destination), op.barriers is not None
+    tensor, shared = (source, destination) if loads else (destination, source)
+    transfer = plan_transfer(source, destination)
+    with ir.InsertionPoint(op):
+        descriptor = tile.descriptor(pointer_type("local"), tensor.buffer, list(transfer.box), transfer.panel)
+        policy = _cache_policy(op, target)
+        if loads:
+            barrier, size = (
+                ptx.address(op.barriers, [op.index]),
+                s.constant(math.prod(shared.shape) * shared.type.bits // 8),
+            )
+            nvvm.MBarrierArriveExpectTxOp(None, barrier, size) if get_attr(op, "arrive") else nvvm.mbarrier_expect_tx(
+                barrier, size
+            )
+        for tensor_start, shared_start in transfer.starts:
+            coordinates = [s.value_of(s.resize(index, 32)) for index in reversed(tensor.at(tensor_start))]
+            box = ptx.address(shared.buffer, shared.at(shared_start), unswizzled=True)
+            if loads:
+                nvvm.cp_async_bulk_tensor_shared_cluster_global(
+                    box, descriptor, coordinates, barrier, [], l2_cache_hint=policy, is_cta_only=True
+                )
+            elif "combiner" in op.attributes:
+                nvvm.cp_async_bulk_tensor_reduce(
+                    descriptor, box, nvvm.TMAReduxKind.ADD, coordinates, l2_cache_hint=policy
+                )
+            else:
+                nvvm.cp_async_bulk_tensor_global_shared_cta(descriptor, box, coordinates, l2_cache_hint=policy)
+    op.erase()
+
+
+def _async_move(op: Op, target: Target) -> None:
+    size = op.count.value * buffer_type(op.source).bits // 8
+    source, read = ptx.address(op.source, op.source_indices), None
+    if op.mask is not None:
+        read = s.select(op.mask, size, 0)
+        # A masked move reads nothing, but its address must still be a defined one.
+        source = llvm.select(op.mask, source, ptx.address(op.source, [0] * len(op.source_indices)))
+    destination = ptx.address(op.destination, op.destination_indices)
+    cache = nvvm.LoadCacheModifierKind.CG if size == 16 else nvvm.LoadCacheModifierKind.CA
+    if (policy := _cache_policy(op, target)) is None:
+        nvvm.cp_async_shared_global(destination, source, size, cache, cp_size=read)
+    else:
+        text = f"cp.async.{cache}.shared.global.L2::cache_hint [$0], [$1], {size}, $2, $3;"
+        ptx.inline(text, "r,l,r,l,~{memory}", [destination, source, s.value_of(size if read is None else read), policy])
+    op.erase()
+
+
+def _commit(op: Op, target: Target) -> None:
+    if get_attr(op, "bulk"):
+        nvvm.cp_async_bulk_commit_group()
+    elif target.async_move_sizes:
+        nvvm.cp_async_commit_group()
+    op.erase()
+
+
+def _wait(op: Op, target: Target) -> None:
+    if get_attr(op, "bulk"):
+        nvvm.cp_async_bulk_wait_group(op.pending.value, read=get_attr(op, "source_only"))
+    elif target.async_move_sizes:
+        nvvm.cp_async_wait_group(op.pending.value)
+    op.erase()
+
+
+def _words(value: ir.Value, count: int) -> list[ir.Value]:
+    packed = llvm.bitcast(parse_type("i32", count), value)
+    return [packed] if count == 1 else [vector.extract(packed, [], [word]) for word in range(count)]
+
+
+def _registers(first: int, count: int) -> str:
+    names = ", ".join(f"${first + number}" for number in range(count))
+    return names if count == 1 else f"{{{names}}}"
+
+
+def _hinted_access(op: Op, target: Target) -> None:
+    """A load or store of whole words with an eviction policy. Narrower ones go without the hint."""
+    window, type_ = window_of(op.buffer), (op.result if op.name == "tile.load" else op.value).type
+    count, spare = divmod(lanes_of(op.result if op.name == "tile.load" else op.value) * window.type.bits, 32)
+    if (
+        spare
+        or window.type.element == "i1"
+        or "order" in op.attributes
+        or (policy := _cache_policy(op, target)) is None
+    ):
+        return
+    suffix = "global.L2::cache_hint" + (f".v{count}" if count > 1 else "") + ".b32"
+    if op.name == "tile.store":
+        with control.when(op.mask):
+            operands = [ptx.address(op.buffer, op.indices), policy, *_words(op.value, count)]
+            ptx.inline(f"st.{suffix} [$0], {_registers(2, count)}, $1;", f"l,l{',r' * count},~{{memory}}", operands)
+        op.erase()
+        return
+
+    def load() -> ir.Value:
+        word = parse_type("i32")
+        text = f"ld.{suffix} {_registers(0, count)}, [${count}], ${count + 1};"
+        result = word if count == 1 else llvm.StructType.get_literal([word] * count)
+        loaded = ptx.inline(text, "=r," * count + "l,l,~{memory}", [ptx.address(op.buffer, op.indices), policy], result)
+        if count > 1:
+            loaded = vector.from_elements(
+                parse_type("i32", count), [llvm.extractvalue(word, loaded, [n]) for n in range(count)]
+            )
+        return llvm.bitcast(type_, loaded)
+
+    replace(op, [control.either(op.mask, load, lambda: padding_of(window, lanes_of(op.result)), type_)])
+
+
+def _vector_atomic(op: Op, target: Target) -> None:
+    """An atomic add of a vector, whose result nothing uses."""
+    type_, order = buffer_type(op.buffer), get_attr(op, "order")
+    if lanes_of(op.value) == 1:
+        return
+    count = lanes_of(op.value) * type_.bits // 32
+    kind = ("" if type_.element == "f32" else ".noftz") + (f".v{count}" if count > 1 else "")
+    text = f"red.relaxed.gpu.global.add{kind}.{type_.element}{'' if type_.element == 'f32' else 'x2'} [$0], {_registers(1, count)};"
+    with control.when(op.mask):
+        fenced(order, "global", before=True)
+        ptx.inline(text, f"l{',r' * count},~{{memory}}", [ptx.address(op.buffer, op.indices), *_words(op.value, count)])
+        fenced(order, "global", before=False)
+    op.erase()
+
+
+_LOWERINGS = {
+    "tile.bulk_copy": _bulk_copy,
+    "tile.async_move": _async_move,
+    "tile.copy_commit": _commit,
+    "tile.copy_wait": _wait,
+    "tile.load": _hinted_access,
+    "tile.store": _hinted_access,
+    "tile.atomic": _vector_atomic,
+}

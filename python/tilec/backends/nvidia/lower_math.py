@@ -1,0 +1,94 @@
+"""Lowers the `math` dialect to libdevice calls, or to approximate instructions where the program allows them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import arith, llvm, vector
+from tilec.ir import scalars as s
+from tilec.ir.attributes import get_attr
+from tilec.ir.structure import Op, replace, walk
+from tilec.ir.types import is_float, lanes_of, parse_type, scalar_name
+from tilec.target import Target
+from tilec.transforms.lower_memory import declare
+from tilec.transforms.passes import kernel_pass
+
+from . import ptx
+
+_LIBRARY = {
+    **{f"math.{name}": name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "rsqrt", "cbrt")},
+    **{f"math.{name}": name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "erf", "erfc", "atan2")},
+    **{f"math.{name}": name for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
+    "math.powf": "pow",
+    "arith.remf": "fmod",
+}
+
+
+def _instruction(name: str) -> Callable[..., ir.Value]:
+    return lambda *operands: ptx.intrinsic(f"llvm.nvvm.{name}", operands[0].type, *operands)
+
+
+def _scaled(value: ir.Value, factor: float) -> ir.Value:
+    return arith.mulf(value, s.constant(factor, value.type))
+
+
+_exp2, _log2, _divide = (
+    _instruction("ex2.approx.ftz.f32"),
+    _instruction("lg2.approx.ftz.f"),
+    _instruction("div.approx.ftz.f"),
+)
+_sin, _cos = _instruction("sin.approx.ftz.f"), _instruction("cos.approx.ftz.f")
+_APPROXIMATE: dict[str, Callable[..., ir.Value]] = {
+    "math.exp2": _exp2,
+    "math.exp": lambda x: _exp2(_scaled(x, math.log2(math.e))),
+    "math.log2": _log2,
+    "math.log": lambda x: _scaled(_log2(x), math.log(2)),
+    "math.log10": lambda x: _scaled(_log2(x), math.log10(2)),
+    "math.sin": _sin,
+    "math.cos": _cos,
+    "math.tan": lambda x: _divide(_sin(x), _cos(x)),
+    "math.sqrt": _instruction("sqrt.approx.ftz.f"),
+    "math.rsqrt": _instruction("rsqrt.approx.ftz.f"),
+    "math.powf": lambda x, y: _exp2(arith.mulf(y, _log2(x))),
+    "arith.divf": _divide,
+}
+
+
+def library_call(op: Op, name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
+    """Calls a function of libdevice from where `op` is."""
+    declare(op, name, f"llvm.func @{name}({', '.join(str(operand.type) for operand in operands)}) -> {result}")
+    return llvm.CallOp(result, list(operands), [], [], callee=name).result
+
+
+@kernel_pass("tile-nvvm-math")
+def lower_math(kernel: Op, target: Target) -> None:
+    """Lowers math functions to libdevice or to approximate instructions."""
+    fast, fusable = get_attr(kernel, "fast_math"), ir.Attribute.parse("#arith.fastmath<contract>")
+    for op in walk(kernel, "arith.addf", "arith.subf", "arith.mulf"):
+        op.attributes["fastmath"] = fusable
+    for op in walk(kernel, *_LIBRARY, *_APPROXIMATE):
+        element = scalar_name(op.result)
+        asked = "afn" in str(op.attributes["fastmath"]) or (fast and op.name != "math.powf")
+        approximate = asked and element != "f64" and op.name in _APPROXIMATE
+        if is_float(element) and (approximate or op.name in _LIBRARY):
+            with ir.InsertionPoint(op), op.location:
+                replace(op, [_by_lanes(op, element, approximate)])
+
+
+def _by_lanes(op: Op, element: str, approximate: bool) -> ir.Value:
+    wide, lanes = "f64" if element == "f64" else "f32", lanes_of(op.result)
+    operands = [s.convert(operand, element, wide) for operand in op.operands]
+    results = []
+    for lane in range(lanes):
+        scalars = operands if lanes == 1 else [vector.extract(operand, [], [lane]) for operand in operands]
+        if approximate:
+            results.append(_APPROXIMATE[op.name](*scalars))
+        else:
+            results.append(
+                library_call(op, f"__nv_{_LIBRARY[op.name]}{'f' * (wide == 'f32')}", scalars[0].type, *scalars)
+            )
+    return s.convert(
+        results[0] if lanes == 1 else vector.from_elements(parse_type(wide, lanes), results), wide, element
+    )

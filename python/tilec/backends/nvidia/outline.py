@@ -1,0 +1,35 @@
+"""Turns each kernel into an NVVM entry point, and drops the host's part of the program."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec.ir.attributes import get_attr, int_attr, set_attr
+from tilec.ir.structure import Op, walk
+from tilec.target import Target
+from tilec.transforms.outline_kernels import outline, refuse_leftovers
+from tilec.transforms.passes import module_pass
+
+from .lower_threads import lower_indices
+from .tma import describe
+
+
+@module_pass("tile-nvvm-outline")
+def outline_kernels(module: Op, target: Target) -> None:
+    """Turns each kernel into an entry point, with the plan of its launch."""
+    tensor_map = {
+        "llvm.byval": ir.TypeAttr.get(ir.Type.parse("!llvm.array<128 x i8>")),
+        "llvm.align": int_attr(64),
+        "nvvm.grid_constant": ir.UnitAttr.get(),
+    }
+    for kernel in walk(module, "tile.kernel"):
+        with kernel.location:
+            function = outline(kernel, describe, tensor_map)
+            lower_indices(function)
+        refuse_leftovers(function, target)
+        set_attr(function, "nvvm.kernel", True)
+        set_attr(function, "nvvm.reqntid", ir.DenseI32ArrayAttr.get([kernel.threads.value]))
+        set_attr(function, "nvvm.minctasm", int_attr(get_attr(kernel, "min_blocks_per_sm", 1), 32))
+        if get_attr(kernel, "fast_math"):
+            set_attr(function, "denormal_fp_math_f32", "preserve-sign,preserve-sign")
+    for program in walk(module, "func.func"):
+        program.erase()

@@ -1,0 +1,75 @@
+"""The passes from traced Tile IR to NVVM, in order."""
+
+from __future__ import annotations
+
+from tilec.transforms.allocate_shared import allocate_shared
+from tilec.transforms.expand_copies import expand_copies
+from tilec.transforms.expand_pipelines import expand_pipelines
+from tilec.transforms.guard_bounds import guard_bounds
+from tilec.transforms.infer_layouts import infer_layouts
+from tilec.transforms.insert_barriers import insert_barriers
+from tilec.transforms.layout_shared import layout_shared
+from tilec.transforms.lower_memory import lower_memory
+from tilec.transforms.lower_parallel import lower_parallel
+from tilec.transforms.lower_reductions import lower_reductions
+from tilec.transforms.materialize_layouts import materialize_layouts
+from tilec.transforms.narrow_threads import narrow_threads
+from tilec.transforms.order_blocks import order_blocks
+from tilec.transforms.overlap_gemms import overlap_gemms
+from tilec.transforms.passes import CLEAN_UP, upstream
+from tilec.transforms.persist_blocks import persist_blocks
+from tilec.transforms.schedule_pipelines import schedule_pipelines
+from tilec.transforms.select_copies import select_copies
+from tilec.transforms.select_gemms import select_gemms
+from tilec.transforms.simplify_division import simplify_division
+from tilec.transforms.specialize_warps import specialize_warps
+from tilec.transforms.split_buffers import split_buffers
+from tilec.transforms.stage_stores import stage_stores
+from tilec.transforms.start_bulk_copies import start_bulk_copies
+
+from .lower_copies import lower_copies
+from .lower_gemms import lower_gemms
+from .lower_math import lower_math
+from .lower_threads import lower_threads
+from .outline import outline_kernels
+
+PASSES = (
+    # Restructure, while ops are whole tiles.
+    simplify_division,
+    CLEAN_UP,
+    narrow_threads,
+    order_blocks,
+    split_buffers,
+    # Select instructions.
+    select_gemms,
+    layout_shared,
+    select_copies,
+    expand_copies,
+    # Lay out.
+    infer_layouts,
+    materialize_layouts,
+    # Schedule, then expand the schedule.
+    schedule_pipelines,
+    persist_blocks,
+    stage_stores,
+    expand_pipelines,
+    specialize_warps,
+    start_bulk_copies,
+    CLEAN_UP,
+    # Place and order shared memory.
+    allocate_shared,
+    insert_barriers,
+    overlap_gemms,
+    # Lower tile ops to the code of one thread.
+    guard_bounds,
+    lower_parallel,
+    lower_reductions,
+    # Convert to NVVM.
+    lower_gemms,
+    lower_copies,
+    lower_threads,
+    lower_memory,
+    lower_math,
+    outline_kernels,
+    upstream("cse,convert-scf-to-cf,convert-to-llvm,reconcile-unrealized-casts"),
+)

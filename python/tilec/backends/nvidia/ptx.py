@@ -1,0 +1,44 @@
+"""Small pieces of NVVM that several lowerings share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import llvm, nvvm, tile
+from tilec.ir import scalars as s
+from tilec.ir.structure import Op, at_start, body_of, enclosing
+from tilec.ir.types import parse_type
+from tilec.ir.windows import scope_of
+from tilec.transforms.lower_memory import pointer_type
+
+WARP = 32
+WARPGROUP = 128
+ALL_LANES = -1
+
+
+def inline(text: str, constraints: str, operands: Sequence[ir.Value], result: ir.Type | None = None) -> ir.Value:
+    """Inline PTX, for what MLIR 22 has no sound op for."""
+    op = llvm.InlineAsmOp(result, list(operands), text, constraints, has_side_effects=True)
+    return None if result is None else op.result
+
+
+def intrinsic(name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
+    return llvm.CallIntrinsicOp(result, name, list(operands), [], ir.DenseI32ArrayAttr.get([])).result
+
+
+def address(buffer: ir.Value, indices: Sequence[s.Int], unswizzled: bool = False) -> ir.Value:
+    type_ = pointer_type(scope_of(buffer))
+    return tile.address(type_, buffer, [s.value_of(index) for index in indices], unswizzled=unswizzled)
+
+
+def warp_index(op: Op) -> ir.Value:
+    """This thread's warp, built at the top of the kernel that is or holds `op`."""
+    kernel = op if op.name == "tile.kernel" else enclosing(op, "tile.kernel")
+    with at_start(body_of(kernel)):
+        warp = s.div(s.thread_id(), WARP)
+        if kernel.threads.value % WARP:
+            return warp
+        # Passing through a shuffle shows ptxas that the value is uniform, so it can live in uniform registers.
+        constants = [s.constant(number) for number in (ALL_LANES, 0, WARP - 1)]
+        return nvvm.shfl_sync(parse_type("i32"), constants[0], warp, constants[1], constants[2], nvvm.ShflKind.idx)

@@ -1,0 +1,107 @@
+"""The facts of each NVIDIA chip."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tilec.target import Target
+
+if TYPE_CHECKING:
+    from tilec._mlir import ir
+    from tilec.options import Options
+    from tilec.plan import Binary
+    from tilec.transforms.analysis.gemms import GemmImplementation
+    from tilec.transforms.passes import Pass
+
+_REGISTER_FILE = 65536
+
+
+def registers_at_entry(threads: int, blocks: int) -> int:
+    """The most registers that each thread can start with, if `blocks` share a multiprocessor."""
+    return min(_REGISTER_FILE // (threads * blocks) // 8 * 8, 248)
+
+
+class NvidiaTarget(Target):
+    """Its methods import the compiler only when called, so that launching a kernel needs no MLIR."""
+
+    backend = "nvidia"
+    dialect = "nvvm"
+    warp_size = 32
+    role_size = 128
+
+    @property
+    def async_move_sizes(self) -> tuple[int, ...]:
+        return (4, 8, 16) if self.capability >= 80 else ()
+
+    @property
+    def has_bulk_copies(self) -> bool:
+        return self.capability >= 90
+
+    def bulk_copy_refusal(self, source: ir.Value, destination: ir.Value, combiner: str | None = None) -> str | None:
+        if not self.has_bulk_copies:
+            return f"TMA needs sm_90 or later, and the target is {self.name}"
+        from .tma import refusal
+
+        return refusal(source, destination, combiner)
+
+    def role_registers(
+        self,
+        consumers: int,
+        producers: int,
+        blocks: int,
+        consumer_wish: int | None = None,
+        producer_wish: int | None = None,
+    ) -> tuple[int, int] | None:
+        entry = registers_at_entry(consumers + producers, blocks)
+
+        def left_for_consumers(producer: int) -> int:
+            # `setmaxnreg.inc` blocks for ever if the block's pool cannot serve it.
+            pool = entry * (consumers + producers) - producer * producers
+            return min(pool // consumers // 8 * 8, (consumer_wish or 240) // 8 * 8)
+
+        producer = max(24, producer_wish // 8 * 8) if producer_wish else 40 if left_for_consumers(40) >= 208 else 24
+        consumer = left_for_consumers(producer)
+        return (consumer, producer) if producer < entry < consumer else None
+
+    def atomic_vector_bytes(self, combiner: str, element: str, scope: str) -> int:
+        if combiner != "add" or scope != "global" or element not in ("f16", "bf16", "f32"):
+            return 0
+        return 16 if self.capability >= 90 else 4 if element == "f16" else 0
+
+    def gemm_implementations(self) -> Sequence[GemmImplementation]:
+        from .gemm import implementations
+
+        return implementations(self.capability)
+
+    def lowering_passes(self) -> Sequence[Pass]:
+        from .pipeline import PASSES
+
+        return PASSES
+
+    def assemble(self, module: ir.Module, options: Options) -> Binary:
+        from .assembler import assemble
+
+        return assemble(module, self, options)
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        NvidiaTarget("sm_70", 70, 98_304),
+        NvidiaTarget("sm_75", 75, 65_536),
+        NvidiaTarget("sm_80", 80, 166_912),
+        NvidiaTarget("sm_86", 86, 101_376),
+        NvidiaTarget("sm_89", 89, 101_376),
+        NvidiaTarget("sm_90a", 90, 232_448),
+    )
+}
+
+
+def match(spec: object) -> Target | None:
+    """The target for "sm_90a", "cuda -arch=sm_90" or `{"kind": "cuda", "arch": "sm_90a"}`."""
+    if isinstance(spec, dict) and spec.get("kind") == "cuda" and set(spec) == {"kind", "arch"}:
+        spec = spec["arch"]
+    found = re.fullmatch(r"(?:cuda\s+--?arch=)?(sm_\d+a?)", spec.strip()) if isinstance(spec, str) else None
+    return found and (TARGETS.get(found[1]) or TARGETS.get(f"{found[1]}a"))

@@ -1,0 +1,74 @@
+"""Compiles traced Tile IR to a binary."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import sys
+from collections.abc import Mapping
+
+from tilec._mlir import ir
+from tilec.errors import CompileError
+from tilec.ir.attributes import get_attr, int_attr, set_attr
+from tilec.ir.context import IR_VERSION, new_context
+from tilec.ir.diagnostics import PassError, remark_sink, source_lines
+from tilec.ir.structure import walk
+from tilec.options import SWITCHES, Options
+from tilec.plan import Binary
+from tilec.target import Target
+
+
+def compile_module(text: str, target: Target, options: Options, divisors: Mapping[int, int]) -> Binary:
+    """`divisors` overrides what the program assumes of its arguments, by index."""
+    remarks: dict[tuple[str, int, str], None] = {}
+
+    def keep_remark(location: ir.Location, message: str) -> None:
+        file, line = next(iter(source_lines(location)), ("", 0))
+        remarks[file, line, message] = None
+
+    token = remark_sink.set(keep_remark)
+    try:
+        with new_context(), ir.Location.unknown():
+            module = _parse(text)
+            _configure(module, options, divisors)
+            stages = {"tile": module.operation.get_asm(enable_debug_info=True)}
+            for step in target.lowering_passes():
+                step.run(module.operation, target)
+                if os.environ.get("TILEC_DUMP_IR"):
+                    print(f"// ----- after {step.name}\n{module}", file=sys.stderr)
+                module.operation.verify()
+            stages[target.dialect] = module.operation.get_asm(assume_verified=True)
+            binary = target.assemble(module, options)
+    except PassError as error:
+        # The frames of a pass mean nothing to the user.
+        raise CompileError(error.message, error.lines) from None
+    finally:
+        remark_sink.reset(token)
+    return dataclasses.replace(binary, asm={**stages, **binary.asm}, remarks=tuple(remarks))
+
+
+def _parse(text: str) -> ir.Module:
+    try:
+        module = ir.Module.parse(text)
+    except ir.MLIRError as error:
+        first = error.error_diagnostics[0]
+        raise CompileError(first.message, source_lines(first.location)) from None
+    if (version := get_attr(module.operation, "tile.version", IR_VERSION)) > IR_VERSION:
+        raise CompileError(f"this Tile IR has format version {version}, and this tilec reads up to {IR_VERSION}")
+    return module
+
+
+def _configure(module: ir.Module, options: Options, divisors: Mapping[int, int]) -> None:
+    """Writes the options into the IR, so that the "tile" stage alone gives the same code again."""
+    if unknown := sorted(options.disabled - SWITCHES.keys()):
+        raise CompileError(f"cannot disable {', '.join(unknown)}; the switches are {', '.join(SWITCHES)}")
+    for kernel in walk(module.operation, "tile.kernel"):
+        if options.fast_math:
+            set_attr(kernel, "fast_math", True)
+        if disabled := options.disabled.union(get_attr(kernel, "disabled", ())):
+            set_attr(kernel, "disabled", ir.ArrayAttr.get([ir.StringAttr.get(name) for name in sorted(disabled)]))
+    for function in walk(module.operation, "func.func") if divisors else ():
+        arguments = [{named.name: named.attr for named in attributes} for attributes in function.arg_attrs]
+        for index, divisor in divisors.items():
+            arguments[index]["tile.divisor"] = int_attr(divisor)
+        function.arg_attrs = ir.ArrayAttr.get([ir.DictAttr.get(attributes) for attributes in arguments])

@@ -1,0 +1,58 @@
+"""`tilec-opt`: MLIR's own `opt` driver, with tilec's passes registered in it."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+
+from tilec._mlir import ir
+from tilec._mlir._mlir_libs import _tilec
+from tilec.backends import all_targets, resolve_target
+from tilec.errors import CompileError
+from tilec.ir.diagnostics import PassError, remark_sink
+from tilec.transforms.passes import Pass
+
+# The driver owns its contexts, and Python's wrapper of one would destroy it when collected.
+_contexts: list[ir.Context] = []
+
+
+def _run(step: Pass, capsule: object, target_name: str) -> bool:
+    module = ir.Operation._CAPICreate(capsule)
+    _contexts.append(module.context)
+    with module.context, module.location:
+        try:
+            if not target_name:
+                raise CompileError(f'{step.name} needs a target, as in --{step.name}="target=sm_90a"')
+            step.run(module, resolve_target(target_name))
+        except CompileError as error:
+            (error.location if isinstance(error, PassError) else module.location).emit_error(error.message)
+            return False
+    return True
+
+
+def _pipeline_text(dialect: str, target_name: str) -> str:
+    target = resolve_target(target_name)
+    if target.dialect != dialect:
+        raise CompileError(f"{target.name} does not lower to {dialect}; use --tile-to-{target.dialect}")
+    return ",".join(step.upstream or f"{step.name}{{target={target.name}}}" for step in target.lowering_passes())
+
+
+def main() -> None:
+    targets = all_targets()
+    steps = {step.name: step for target in targets for step in target.lowering_passes() if not step.upstream}
+    for step in steps.values():
+        _tilec.register_pass(step.name, step.summary, functools.partial(_run, step))
+    for dialect in {target.dialect for target in targets}:
+        summary = f"Runs every pass from traced Tile IR to {dialect}"
+        _tilec.register_pipeline(f"tile-to-{dialect}", summary, functools.partial(_pipeline_text, dialect))
+    remark_sink.set(_tilec.emit_remark)
+    status = _tilec.opt_main(["tilec-opt", "--mlir-disable-threading", *sys.argv[1:]])
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # A normal exit would collect the wrappers in `_contexts`, whose contexts are gone.
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    main()

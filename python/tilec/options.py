@@ -1,0 +1,27 @@
+"""The choices that a user can make about how a program is compiled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+# What each name in a kernel's `disabled` attribute turns off.
+SWITCHES = {
+    "barriers": "automatic barriers and fences",
+    "bounds_guards": "bounds checks on global accesses",
+    "warp_specialization": "producer warps that run loads ahead",
+    "tma_store": "bulk stores, unless a copy demands one",
+    "wgmma": "warpgroup matrix instructions",
+    "shared_reuse": "shared buffers with disjoint lifetimes sharing storage",
+    "persistence": "one resident block working through many tiles",
+    "staged_stores": "narrow global stores going through shared memory",
+    "gemm_overlap": "matrix instructions left in flight across statements",
+    "multicast": "pairs of blocks sharing the loads of a common operand",
+    "register_budgets": "moving registers from producer to consumer warps",
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    fast_math: bool = False
+    disabled: frozenset[str] = frozenset()
+    assembler_flags: tuple[str, ...] = ()

@@ -1,0 +1,76 @@
+"""What shared code may ask of a chip. Each backend answers with a subclass."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    from tilec._mlir import ir
+    from tilec.options import Options
+    from tilec.plan import Binary
+    from tilec.transforms.analysis.gemms import GemmImplementation
+    from tilec.transforms.passes import Pass
+
+
+@dataclass(frozen=True)
+class Target(ABC):
+    name: str
+    capability: int
+    # Bytes of shared memory that one block may have.
+    shared_capacity: int
+
+    backend: ClassVar[str]
+    # The dialect in which `lowering_passes` ends. It names a stage of `kernel.asm`, and a pipeline of `tilec-opt`.
+    dialect: ClassVar[str]
+    warp_size: ClassVar[int]
+    # Producer roles are added, and registers budgeted, in groups of this many threads.
+    role_size: ClassVar[int]
+    max_threads: ClassVar[int] = 1024
+    vector_bytes: ClassVar[int] = 16
+
+    @property
+    def async_move_sizes(self) -> tuple[int, ...]:
+        """The byte counts that a thread can move from global to shared memory without waiting."""
+        return ()
+
+    @property
+    def has_bulk_copies(self) -> bool:
+        """Whether an engine moves whole tiles and signals mbarriers."""
+        return False
+
+    def bulk_copy_refusal(self, source: ir.Value, destination: ir.Value, combiner: str | None = None) -> str | None:
+        """Why the copy engine cannot do a copy, or None if it can."""
+        return f"{self.name} has no copy engine"
+
+    def role_registers(
+        self,
+        consumers: int,
+        producers: int,
+        blocks: int,
+        consumer_wish: int | None = None,
+        producer_wish: int | None = None,
+    ) -> tuple[int, int] | None:
+        """The register budgets of consumer and producer threads, with that many blocks on a multiprocessor.
+
+        The wishes are met as far as the registers allow. None means that an even share will do.
+        """
+        return None
+
+    def atomic_vector_bytes(self, combiner: str, element: str, scope: str) -> int:
+        """The most bytes that one atomic instruction can combine, element by element."""
+        return 0
+
+    @abstractmethod
+    def gemm_implementations(self) -> Sequence[GemmImplementation]:
+        """The ways to do a gemm on matrix units, best first."""
+
+    @abstractmethod
+    def lowering_passes(self) -> Sequence[Pass]:
+        """The passes from traced Tile IR to `dialect`."""
+
+    @abstractmethod
+    def assemble(self, module: ir.Module, options: Options) -> Binary:
+        """Turns what `lowering_passes` left into machine code."""

@@ -1,0 +1,1 @@
+"""Facts about Tile IR. Nothing here changes it."""

@@ -1,0 +1,82 @@
+"""Which buffers an op reads and writes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from tilec._mlir import ir
+from tilec.ir.structure import Op, definer, walk
+from tilec.ir.windows import root_of, scope_of
+
+from .integers import argument_attr
+
+# The buffer operands of each op, and whether each is read and written.
+_OPERANDS = {
+    "tile.load": (("buffer", True, False),),
+    "tile.store": (("buffer", False, True),),
+    "tile.atomic": (("buffer", True, True),),
+    "tile.fill": (("destination", False, True),),
+    "tile.gemm": (("a", True, False), ("b", True, False), ("c", True, True)),
+    **dict.fromkeys(
+        ("tile.copy", "tile.bulk_copy", "tile.reduce"), (("source", True, False), ("destination", False, True))
+    ),
+}
+ELEMENT_OPS = ("tile.load", "tile.store", "tile.atomic")
+COLLECTIVE_OPS = ("tile.parallel", "tile.copy", "tile.fill", "tile.gemm", "tile.reduce", "tile.bulk_copy")
+# Ops by which a program orders its threads itself.
+EXPLICIT_SYNC_OPS = ("tile.barrier", "tile.mbarrier_arrive", "tile.mbarrier_wait")
+_PURE_OPS = frozenset(
+    f"tile.{name}"
+    for name in ("tensor", "slice", "view", "version", "block_id", "thread_id", "encode", "decode", "lookup")
+) | {"tile.resident_blocks"}
+
+
+class Access(NamedTuple):
+    op: Op
+    # The operand as the op names it, and the `tile.alloc` or `tile.tensor` behind it.
+    buffer: ir.Value
+    root: Op
+    scope: str
+    reads: bool
+    writes: bool
+
+
+def is_pure(op: Op) -> bool:
+    name = op.name
+    return name.startswith(("arith.", "math.", "vector.", "ub.")) or name in _PURE_OPS
+
+
+def accesses_in(root: Op, *scopes: str) -> list[Access]:
+    """The accesses of `root` and of the ops inside it, in program order, to buffers of `scopes` or of any scope."""
+    found = []
+    for op in walk(root, *_OPERANDS):
+        for operand, reads, writes in _OPERANDS[op.name]:
+            buffer = getattr(op, operand)
+            scope = scope_of(buffer)
+            if not scopes or scope in scopes:
+                found.append(
+                    Access(
+                        op, buffer, root_of(buffer), scope, reads or (writes and "combiner" in op.attributes), writes
+                    )
+                )
+    return found
+
+
+def by_root(accesses: list[Access]) -> dict[Op, list[Access]]:
+    grouped: dict[Op, list[Access]] = {}
+    for access in accesses:
+        grouped.setdefault(access.root, []).append(access)
+    return grouped
+
+
+def storage_of(root: Op) -> Hashable:
+    """Equal for two buffers that may overlap."""
+    if root.name != "tile.tensor":
+        return root
+    restricted = definer(root.address) is None and argument_attr(root.address, "tile.restrict")
+    return root.address if restricted else "any address"
+
+
+def written_storage(root: Op) -> set[Hashable]:
+    return {storage_of(access.root) for access in accesses_in(root) if access.writes}

@@ -1,0 +1,47 @@
+"""Which elements of a buffer each iteration of a parallel loop touches."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tilec.ir.structure import Op, ancestors, body_of, definer, home_of
+from tilec.ir.types import buffer_type
+from tilec.layout.digits import HOLE, Table
+
+from .evaluation import evaluate, leaves, static_range
+
+# Beyond this many entries, an access is treated as if it were indexed by data.
+_LARGEST_TABLE = 1 << 22
+
+
+class Touched(NamedTuple):
+    """`elements` has a row for each iteration, and a column for each combination of the `serial` loops' indices."""
+
+    elements: Table
+    serial: tuple[Op, ...]
+
+
+def touched_by(access: Op, loop: Op) -> Touched | None:
+    """What an element access in `loop` touches; None if that depends on data, or on the thread or block."""
+    indices = list(body_of(loop).arguments)
+    serial: list[Op] = []
+    for source in set().union(*map(leaves, access.indices)) - set(indices):
+        owner = home_of(source)
+        if definer(source) is not None or owner.name != "scf.for" or not static_range(owner):
+            return None
+        serial.append(owner)
+    # Outer loops first, whatever order the set gave.
+    serial.sort(key=lambda op: len(list(ancestors(op))))
+    axes = [range(extent) for extent in loop.extents] + [static_range(op) or () for op in serial]
+    if math.prod(map(len, axes)) > _LARGEST_TABLE:
+        return None
+    grids = dict(zip(indices + [op.induction_variable for op in serial], np.ix_(*map(np.array, axes))))
+    flat, inside = np.zeros((), dtype=np.int64), np.True_
+    for index, extent in zip(access.indices, buffer_type(access.buffer).shape):
+        values = evaluate(index, grids)
+        flat, inside = flat * extent + values, inside & (values >= 0) & (values < extent)
+    elements = np.broadcast_to(np.where(inside, flat, HOLE).astype(np.int32), [len(axis) for axis in axes])
+    return Touched(elements.reshape(math.prod(loop.extents), -1), tuple(serial))

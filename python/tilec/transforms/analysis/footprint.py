@@ -1,0 +1,46 @@
+"""How much shared memory buffers take."""
+
+from __future__ import annotations
+
+from tilec.ir.attributes import get_attr
+from tilec.ir.diagnostics import PassError
+from tilec.ir.structure import Op, has_uses, walk
+from tilec.ir.types import buffer_type
+from tilec.layout import memory
+
+
+def shared_allocations(kernel: Op) -> list[Op]:
+    allocations = walk(kernel, "tile.alloc")
+    return [op for op in allocations if buffer_type(op.result).scope in ("shared", "mbarrier") and has_uses(op.result)]
+
+
+def alignment_of(alloc: Op) -> int:
+    """A swizzle acts on absolute addresses, so a swizzled buffer starts where its pattern does."""
+    type_, layout = buffer_type(alloc.result), get_attr(alloc, "layout")
+    if type_.scope == "mbarrier":
+        return 8
+    xor = layout and layout.factors and layout.factors.xor
+    return max(128, (1 << xor[0].bit_length() + xor[1]) * type_.bits // 8) if xor else 128
+
+
+def version_bytes(alloc: Op) -> int:
+    """The distance from one version of a buffer to the next."""
+    type_ = buffer_type(alloc.result)
+    layout, alignment = get_attr(alloc, "layout") or memory.linear(type_.shape), alignment_of(alloc)
+    return -(-layout.extent * type_.bits // (8 * alignment)) * alignment
+
+
+def bytes_of(alloc: Op) -> int:
+    return version_bytes(alloc) * int(get_attr(alloc, "versions", 1))
+
+
+def bytes_without_reuse(kernel: Op) -> int:
+    """An upper bound on the shared memory of a scheduled kernel, with room for the mbarriers that its rings will get."""
+    return sum(bytes_of(op) + 16 * get_attr(op, "versions", 0) for op in shared_allocations(kernel))
+
+
+def shared_range(alloc: Op) -> range:
+    """The bytes that allocation gave to a buffer."""
+    if (offset := get_attr(alloc, "offset")) is None:
+        raise PassError(alloc, f"'{alloc.label.value}' has no offset; run --tile-allocate-shared first")
+    return range(offset, offset + bytes_of(alloc))

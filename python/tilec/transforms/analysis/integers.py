@@ -1,0 +1,201 @@
+"""What is known of an integer at compile time: its bounds, and a number that divides it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from tilec._mlir import ir
+from tilec.ir.attributes import get_attr
+from tilec.ir.scalars import COMPARISONS, Int, known
+from tilec.ir.structure import Op, ancestors, current_threads, definer, enclosing, home_of, statement_in, users
+
+
+class Bounds(NamedTuple):
+    """Inclusive. `divisor` divides every value, and is 0 for the constant 0."""
+
+    low: int
+    high: int
+    divisor: int = 1
+
+    def within(self, low: int, end: int) -> bool:
+        return low <= self.low and self.high < end
+
+
+def argument_attr(value: ir.Value, name: str, default: Any = None) -> Any:
+    """An attribute of a function's argument."""
+    function = home_of(value)
+    if function.name != "func.func" or "arg_attrs" not in function.attributes:
+        return default
+    attributes = ir.DictAttr(function.attributes["arg_attrs"][value.arg_number])
+    return getattr(attributes[name], "value", True) if name in attributes else default
+
+
+def _any_value(value: ir.Value, divisor: int = 1) -> Bounds:
+    width = value.type.width
+    return Bounds(0, 1) if width == 1 else Bounds(-(1 << width - 1), (1 << width - 1) - 1, divisor)
+
+
+def floor_remainder(op: Op) -> tuple[ir.Value, ir.Value] | None:
+    """The operands of `a - (a // b) * b`, which is how Python's `%` is written."""
+    product = definer(op.rhs) if op.name == "arith.subi" else None
+    if product is None or product.name != "arith.muli":
+        return None
+    quotient = definer(product.lhs)
+    if quotient is None or quotient.name != "arith.floordivsi" or (quotient.lhs, quotient.rhs) != (op.lhs, product.rhs):
+        return None
+    return op.lhs, product.rhs
+
+
+class Integers:
+    """Answers for the values of one function. It must not outlive a change to the ops that it has seen."""
+
+    def __init__(self) -> None:
+        self._bounds: dict[ir.Value, Bounds] = {}
+
+    def bounds(self, value: Int) -> Bounds:
+        value = known(value)
+        if isinstance(value, int):
+            return Bounds(value, value, abs(value))
+        if value not in self._bounds:
+            op, whole = definer(value), _any_value(value)
+            found = (self._of_argument(value) if op is None else self._of_result(op)) or whole
+            # Wrapping keeps only the factors of two.
+            fits = found.within(whole.low, whole.high + 1)
+            found = found if fits else _any_value(value, found.divisor & -found.divisor)
+            self._bounds[value] = found._replace(divisor=math.lcm(found.divisor, _assumed_divisor(value)))
+        return self._bounds[value]
+
+    def divides(self, divisor: int, value: Int) -> bool:
+        return self.bounds(value).divisor % divisor == 0
+
+    def bounds_at(self, value: Int, op: Op) -> Bounds:
+        """The bounds, narrowed by the comparisons that hold where `op` runs."""
+        low, high, divisor = self.bounds(value)
+        for predicate, other in self._comparisons(value, op):
+            limit = self.bounds(other)
+            if predicate in ("slt", "sle") or (predicate == "ult" and limit.low >= 0):
+                high = min(high, limit.high - (predicate != "sle"))
+            if predicate in ("sgt", "sge"):
+                low = max(low, limit.low + (predicate == "sgt"))
+            if predicate == "ult" and limit.low >= 0:
+                low = max(low, 0)
+        return Bounds(low, high, divisor)
+
+    def is_index_into(self, index: Int, extent: Int, op: Op) -> bool:
+        """Whether `0 <= index < extent` where `op` runs."""
+        bounds = self.bounds_at(index, op)
+        if bounds.low < 0 or bounds.high < self.bounds(extent).low:
+            return bounds.low >= 0
+        if isinstance(index, int) or isinstance(extent, int):
+            return False
+        return any(p == "slt" and other == extent for p, other in self._comparisons(index, op))
+
+    def _comparisons(self, value: Int, op: Op) -> list[tuple[str, ir.Value]]:
+        if isinstance(value, int):
+            return []
+        found = []
+        home = home_of(value)
+        if definer(value) is None and home.name == "scf.for":
+            found.append(("slt", home.upperBound))
+        if definer(value) is not None and home.name == "tile.block_id":
+            grid = enclosing(home, "tile.kernel").grid
+            found += [("slt", grid[home.axis.value])] if home.axis.value < len(grid) else []
+        for user in users(value):
+            if user.name == "arith.cmpi" and user.lhs == value and _holds_at(user.result, op):
+                found.append((COMPARISONS[get_attr(user, "predicate")], user.rhs))
+        return found
+
+    def _of_argument(self, value: ir.Value) -> Bounds | None:
+        owner = home_of(value)
+        if owner.name == "tile.parallel":
+            return Bounds(0, owner.extents[value.arg_number] - 1)
+        if owner.name == "scf.for" and value.arg_number == 0:
+            start, stop, step = map(self.bounds, (owner.lowerBound, owner.upperBound, owner.step))
+            divisor = math.gcd(start.divisor, step.divisor)
+            return Bounds(start.low, max(start.low, (stop.high - 1) // divisor * divisor), divisor)
+        whole = _any_value(value, argument_attr(value, "tile.divisor", 1))
+        return whole._replace(low=0) if argument_attr(value, "tile.size") else whole
+
+    def _of_result(self, op: Op) -> Bounds | None:
+        name = op.name.removeprefix("arith.")
+        if name == "tile.thread_id":
+            threads = current_threads(op)
+            return Bounds(threads.start, threads.stop - 1)
+        if name == "tile.block_id":
+            grid = enclosing(op, "tile.kernel").grid
+            return Bounds(0, max(self.bounds(grid[op.axis.value]).high - 1, 0) if op.axis.value < len(grid) else 0)
+        if name == "tile.resident_blocks":
+            return Bounds(1, 1 << 16)
+        if name == "tile.lookup":
+            return Bounds(min(op.table), max(op.table))
+        if name in ("extsi", "trunci", "extui"):
+            inner = self.bounds(op.operands[0])
+            return inner if name != "extui" or inner.low >= 0 else Bounds(0, 2 ** op.operands[0].type.width - 1)
+        if name == "select":
+            a, b = self.bounds(op.true_value), self.bounds(op.false_value)
+            return Bounds(min(a.low, b.low), max(a.high, b.high), math.gcd(a.divisor, b.divisor))
+        if operands := floor_remainder(op):
+            return _binary("floormod", *map(self.bounds, operands))
+        if op.name.startswith("arith.") and len(op.operands) == 2 and name not in ("cmpi", "cmpf"):
+            return _binary(name, self.bounds(op.operands[0]), self.bounds(op.operands[1]))
+        return None
+
+
+def _binary(name: str, a: Bounds, b: Bounds) -> Bounds | None:
+    common = math.gcd(a.divisor, b.divisor)
+    if name in ("shli", "shrsi", "shrui") and 0 <= b.low == b.high < 64:
+        name, b = {"shli": "muli", "shrsi": "floordivsi", "shrui": "divui"}[name], Bounds(*[1 << b.low] * 3)
+    if name == "addi":
+        return Bounds(a.low + b.low, a.high + b.high, common)
+    if name == "subi":
+        return Bounds(a.low - b.high, a.high - b.low, common)
+    if name == "muli":
+        corners = [x * y for x in a[:2] for y in b[:2]]
+        return Bounds(min(corners), max(corners), a.divisor * b.divisor)
+    if name in ("minsi", "maxsi"):
+        pick = min if name == "minsi" else max
+        return Bounds(pick(a.low, b.low), pick(a.high, b.high), common)
+    if name == "andi" and max(a.low, b.low) >= 0:
+        return Bounds(0, min(x.high for x in (a, b) if x.low >= 0), max(x.divisor & -x.divisor for x in (a, b)))
+    if name in ("ori", "xori") and min(a.low, b.low) >= 0:
+        return Bounds(0, (1 << max(a.high, b.high).bit_length()) - 1, common & -common)
+    # Dividing by zero is undefined, so a divisor that is not negative is at least 1.
+    if b.low < 0 or b.high < 1:
+        return None
+    if name == "floordivsi" or (name in ("divsi", "divui") and a.low >= 0):
+        corners = [x // y for x in a[:2] for y in (max(b.low, 1), b.high)]
+        return Bounds(min(corners), max(corners), a.divisor // b.low if b.low == b.high == common else 1)
+    if name == "floormod" or (name in ("remsi", "remui") and a.low >= 0):
+        return Bounds(0, min(a.high, b.high - 1) if a.low >= 0 else b.high - 1, common)
+    return None
+
+
+def _holds_at(condition: ir.Value, op: Op) -> bool:
+    """Whether `condition` is assumed before `op`, or is part of the test of an `if` round it."""
+    for user in users(condition):
+        if user.name == "arith.andi" and _holds_at(user.result, op):
+            return True
+        if user.name == "scf.if" and user in ancestors(op) and statement_in(user.regions[0].blocks[0], op):
+            return True
+        if user.name == "tile.assume":
+            later = statement_in(user.operation.block, op)
+            if later is not None and user.is_before_in_block(later):
+                return True
+    return False
+
+
+def _assumed_divisor(value: ir.Value) -> int:
+    """The `d` of a `T.assume(value % d == 0)` that holds for every use of `value` in its block."""
+    for user in users(value):
+        if user.name not in ("arith.remui", "arith.andi") or user.lhs != value:
+            continue
+        operand = known(user.rhs)
+        if not isinstance(operand, int) or (user.name == "arith.andi" and operand & (operand + 1)):
+            continue
+        for test in users(user.result):
+            is_zero_test = test.name == "arith.cmpi" and get_attr(test, "predicate") == 0 and known(test.rhs) == 0
+            for claim in users(test.result) if is_zero_test else ():
+                if claim.name == "tile.assume" and claim.operation.block == home_of(value).operation.block:
+                    return operand + (user.name == "arith.andi")
+    return 1

@@ -1,0 +1,170 @@
+"""How the values in a loop change between neighbouring iterations, and so how wide its accesses can be."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tilec._mlir import ir
+from tilec.ir.attributes import get_attr
+from tilec.ir.scalars import COMPARISONS, known
+from tilec.ir.structure import Op, blocks_of, definer, home_of, is_inside, statements
+from tilec.ir.windows import Window, window_of
+from tilec.layout import memory
+from tilec.layout.digits import Table
+
+from .effects import is_pure
+from .evaluation import apply, can_apply
+from .integers import Integers, argument_attr
+
+WIDEST = 32
+
+
+class Form(NamedTuple):
+    """`table + unknown`. The table is over the iterations. The unknown is a multiple of `divisor` (so absent if that
+    is 0), and stays the same over aligned runs of `run` iterations."""
+
+    table: Table
+    divisor: int
+    run: int
+
+
+class Lanes:
+    """Looks at `loop`, whose `indices` count from 0 to `extents`, along dimension `dim`."""
+
+    def __init__(self, loop: Op, indices: Sequence[ir.Value], extents: Sequence[int], dim: int) -> None:
+        self.loop, self.dim, self.integers = loop, dim, Integers()
+        self.limit = math.gcd(extents[dim], WIDEST)
+        self._zero = np.zeros([1] * len(extents), dtype=np.int64)
+        grids = np.ix_(*map(np.arange, extents))
+        self._forms = {index: Form(grid, 0, self.limit) for index, grid in zip(indices, grids)}
+
+    def run(self, value: ir.Value) -> int:
+        """The length of the aligned runs of iterations over which `value` stays the same."""
+        form = self._form(value)
+        return min(form.run, self._table_run(form.table))
+
+    def changes(self, value: ir.Value) -> bool:
+        """Whether `value` visibly depends on the index along `dim`."""
+        form = self._form(value)
+        return form.table.shape[self.dim] > 1 or form.run < self.limit
+
+    def access_width(self, access: Op, vector_bytes: int) -> int:
+        """How many neighbouring iterations one instruction can serve, for a global, shared or local access."""
+        window, indices = window_of(access.buffer), list(access.indices)
+        dim, width = self._aligned_dim(window, indices)
+        if dim is None or (access.name != "tile.atomic" and "order" in access.attributes):
+            return 1
+        others = indices[:dim] + indices[dim + 1 :] + ([access.mask] if access.mask is not None else [])
+        form = self._form(indices[dim])
+        width = min(width, vector_bytes * 8 // window.type.bits, form.run, *map(self.run, others))
+        width = math.gcd(width, form.divisor)
+        lane = np.arange(form.table.shape[self.dim]).reshape([-1] + [1] * (form.table.ndim - self.dim - 1))
+        while width > 1:
+            starts = form.table - lane % width
+            if len(lane) > 1 and self._table_run(starts) >= width and not (starts % width).any():
+                break
+            width //= 2
+        return max(width, 1)
+
+    def _aligned_dim(self, window: Window, indices: list[ir.Value]) -> tuple[int | None, int]:
+        """The dimension that is contiguous in memory, and the elements to which its rows are aligned."""
+        shape = window.type.shape
+        if window.scope != "global":
+            return len(shape) - 1, memory.contiguous_run(window.layout or memory.linear(shape), WIDEST)
+        tensor = window.root
+        dim = next((d for d in reversed(range(len(shape))) if known(tensor.strides[d]) == 1 and shape[d] != 1), None)
+        address = tensor.address
+        is_integer = isinstance(address.type, ir.IntegerType)
+        aligned = self.integers.bounds(address).divisor if is_integer else argument_attr(address, "tile.divisor", 1)
+        width = math.gcd(max(aligned * 8 // window.type.bits, 1), WIDEST)
+        for other, (index, stride) in enumerate(zip(indices, tensor.strides)):
+            if other != dim and shape[other] != 1:
+                width = math.gcd(width, self.integers.bounds(index).divisor * self.integers.bounds(stride).divisor)
+        return dim, width
+
+    def _table_run(self, table: Table) -> int:
+        if table.shape[self.dim] == 1:
+            return self.limit
+        changes = np.diff(table, axis=self.dim).any(axis=tuple(a for a in range(table.ndim) if a != self.dim))
+        return int(np.gcd.reduce(np.flatnonzero(changes) + 1, initial=self.limit))
+
+    def _unknown(self, value: ir.Value, run: int) -> Form:
+        is_integer = isinstance(value.type, ir.IntegerType)
+        return Form(self._zero, self.integers.bounds(value).divisor if is_integer else 1, run)
+
+    def _form(self, value: ir.Value) -> Form:
+        if value not in self._forms:
+            self._forms[value] = self._derive(value)
+        return self._forms[value]
+
+    def _derive(self, value: ir.Value) -> Form:
+        constant, op = known(value), home_of(value)
+        if isinstance(constant, int):
+            return Form(self._zero + constant, 0, self.limit)
+        if not is_inside(op, self.loop):
+            return self._unknown(value, self.limit)
+        if definer(value) is None:
+            is_index = op.name == "scf.for" and len(op.results) == 0
+            return self._unknown(value, min(map(self.run, op.operands)) if is_index else 1)
+        if op.name == "scf.if":
+            yielded = [
+                block.operations[len(statements(block))].operands[value.result_number] for block in blocks_of(op)
+            ]
+            return self._unknown(value, min(map(self.run, [op.condition, *yielded])))
+        if op.name == "tile.load" and "order" not in op.attributes:
+            operands = [*op.indices, *([op.mask] if op.mask is not None else []), op.buffer]
+            return self._unknown(value, min(map(self.run, operands)))
+        if not is_pure(op):
+            return self._unknown(value, 1)
+        if can_apply(op):
+            forms = [self._form(operand) for operand in op.operands]
+            if not any(form.divisor for form in forms):
+                return Form(apply(op, [form.table for form in forms]), 0, self.limit)
+            if (form := self._partly_known(op, forms)) is not None:
+                return form
+        return self._unknown(value, min(map(self.run, op.operands), default=self.limit))
+
+    def _steps_run(self, form: Form, step: int) -> int:
+        """The run over which `form` crosses no multiple of `step`."""
+        step = math.gcd(step, form.divisor)
+        return min(form.run, self._table_run(form.table // step if step else form.table < 0))
+
+    def _partly_known(self, op: Op, forms: list[Form]) -> Form | None:
+        name, a, b = op.name.removeprefix("arith."), forms[0], forms[-1]
+        run, common = min(a.run, b.run), math.gcd(a.divisor, b.divisor)
+        if name == "extsi" or (name == "extui" and self.integers.bounds(op.operands[0]).low >= 0):
+            return a
+        if name in ("addi", "subi"):
+            return Form(a.table + b.table if name == "addi" else a.table - b.table, common, run)
+        if name == "cmpi":
+            predicate = COMPARISONS[get_attr(op, "predicate")]
+            if predicate in ("eq", "ne"):
+                return None
+            difference = Form(a.table - b.table - (predicate[1:] in ("le", "gt")), common, run)
+            signs = [difference, a, b] if predicate[0] == "u" else [difference]
+            return Form(self._zero, 1, min(self._steps_run(form, 0) for form in signs))
+        operand = known(op.operands[-1])
+        if not isinstance(operand, int) or len(forms) != 2:
+            return None
+        if name in ("muli", "shli"):
+            factor = operand if name == "muli" else 1 << operand
+            return Form(a.table * factor, a.divisor * abs(factor), run)
+        if name in ("divui", "remui", "shrui") and self.integers.bounds(op.operands[0]).low < 0:
+            return None
+        step = 1 << operand if name in ("shrsi", "shrui") else operand + 1 if name == "andi" else operand
+        if step < 1 or (name == "andi" and step & operand):
+            return None
+        if name in ("floordivsi", "divui", "shrsi", "shrui"):
+            if a.divisor % step == 0:
+                return Form(a.table // step, a.divisor // step, run)
+            return Form(self._zero, 1, self._steps_run(a, step))
+        if name in ("remui", "andi"):
+            common = math.gcd(a.divisor, step)
+            if common == step:
+                return Form(a.table % step, 0, self.limit)
+            return Form(a.table % common, common, self._steps_run(a, step))
+        return None

@@ -1,0 +1,78 @@
+"""Which values are the same on all the threads that compute them."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec.ir.structure import Op, ancestors, blocks_of, current_threads, enclosing, statements, users, walk
+from tilec.ir.windows import root_of, scope_of
+
+from .effects import is_pure
+from .evaluation import can_apply, over_threads
+
+
+def terminator_of(block: ir.Block) -> Op:
+    return block.operations[len(statements(block))]
+
+
+def controls_of(op: Op) -> list[ir.Value]:
+    """The values that decide whether, and how often, the regions of `op` run."""
+    if op.name == "scf.while":
+        return [terminator_of(blocks_of(op)[0]).operands[0]]
+    return list(op.operands) if op.name in ("scf.if", "scf.for") else []
+
+
+class Uniformity:
+    def __init__(self, kernel: Op) -> None:
+        # Values, and the allocations of private buffers, that may differ between threads.
+        self._varying: set[ir.Value] = set()
+        ops, count = walk(kernel)[1:], -1
+        while count != len(self._varying):
+            count = len(self._varying)
+            for op in ops:
+                self._visit(op)
+
+    def is_uniform(self, value: ir.Value) -> bool:
+        return value not in self._varying
+
+    def diverges(self, op: Op) -> bool:
+        """Whether threads may take different paths through the regions of `op`."""
+        return not self._varying.isdisjoint(controls_of(op))
+
+    def _on_some_threads(self, store: Op) -> bool:
+        """Whether some of the threads that use a private buffer may miss a store to it."""
+        if any(op.name == "tile.parallel" or self.diverges(op) for op in ancestors(store)):
+            return True
+        storing = current_threads(store)
+        sharing = (current_threads(user) for user in users(store.buffer))
+        return any(
+            0 < len(range(max(r.start, storing.start), min(r.stop, storing.stop))) < len(r)
+            for r in sharing
+            if storing != current_threads(root_of(store.buffer))
+        )
+
+    def _visit(self, op: Op) -> None:
+        varying, name = self._varying, op.name
+        differs = not varying.isdisjoint(op.operands)
+        if name == "tile.store":
+            scope = scope_of(op.buffer)
+            if scope == "local" or (scope == "fragment" and not enclosing(op, "tile.parallel")):
+                if differs or self._on_some_threads(op):
+                    varying.add(root_of(op.buffer).result)
+            return
+        if name == "tile.parallel":
+            varying.update(blocks_of(op)[0].arguments)
+        elif len(op.regions):
+            differs = self.diverges(op)
+            if differs:
+                varying.update(argument for block in blocks_of(op) for argument in block.arguments)
+            if len(op.results):
+                differs |= any(not varying.isdisjoint(terminator_of(block).operands) for block in blocks_of(op))
+        elif name == "tile.thread_id":
+            differs = True
+        elif differs and can_apply(op):
+            values = over_threads(op.result, current_threads(op))
+            differs = values is None or bool((values != values[0]).any())
+        elif not is_pure(op) and name != "tile.alloc":
+            differs |= name != "tile.load" or "order" in op.attributes
+        if differs:
+            varying.update(op.results)

@@ -1,0 +1,91 @@
+"""Rewrites a branch that only some threads take, so that barriers can stand between its statements.
+
+if c { a; for ... { b } }  ->  if c { a }; for ... { if c { b } }
+"""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import arith, scf
+from tilec.ir import scalars as s
+from tilec.ir.diagnostics import PassError
+from tilec.ir.structure import Op, blocks_of, enclosing, home_of, replace, statements, walk
+from tilec.ir.types import is_buffer
+
+from .analysis.effects import EXPLICIT_SYNC_OPS, accesses_in, is_pure
+from .analysis.evaluation import leaves
+from .analysis.footprint import shared_range
+from .analysis.uniformity import Uniformity, terminator_of
+
+
+def has_inner_hazard(op: Op) -> bool:
+    """Whether threads that take a divergent statement may exchange data inside it, with nothing to order them."""
+    if walk(op, *EXPLICIT_SYNC_OPS):
+        return False
+    accesses = accesses_in(op, "shared")
+    for position, first in enumerate(accesses):
+        for second in accesses[position + 1 :]:
+            same_element = first.buffer == second.buffer and list(first.op.indices) == list(second.op.indices)
+            a, b = shared_range(first.root), shared_range(second.root)
+            overlap = a.start < b.stop and b.start < a.stop
+            if overlap and (first.reads, first.writes) != (second.reads, second.writes) and not same_element:
+                return True
+    return False
+
+
+def make_convergent(op: Op) -> None:
+    if op.name != "scf.if":
+        _refuse(op)
+    _flatten(op, None, Uniformity(enclosing(op, "tile.kernel")))
+
+
+def _refuse(loop: Op) -> None:
+    label = accesses_in(loop, "shared")[0].root.label.value
+    raise PassError(
+        loop,
+        f"threads may exchange data through '{label}' in a loop that they do not all run equally often, so no barrier "
+        "can order them; give the loop the same trip count on every thread, and put the condition inside it",
+    )
+
+
+def _flatten(branch: Op, active: ir.Value | None, uniformity: Uniformity) -> None:
+    with ir.InsertionPoint(branch), branch.location:
+        conditions = branch.condition, arith.xori(branch.condition, s.constant(1, "i1"))
+        guards = [s.all_of([active, condition]) for condition in conditions]
+    for block, guard in zip(blocks_of(branch), guards):
+        for op in statements(block):
+            op.move_before(branch)
+            _guard(op, guard, uniformity)
+    with ir.InsertionPoint(branch), branch.location:
+        sides = [terminator_of(block).operands for block in blocks_of(branch)]
+        results = [arith.select(branch.condition, *pair) for pair in zip(*sides)]
+    replace(branch, results)
+
+
+def _guard(op: Op, active: ir.Value, uniformity: Uniformity) -> None:
+    may_trap = "div" in op.name or "rem" in op.name
+    if (is_pure(op) and not (may_trap and not isinstance(s.known(op.operands[-1]), int))) or any(
+        map(is_buffer, op.results)
+    ):
+        return
+    if len(op.regions) and accesses_in(op, "shared"):
+        if op.name == "scf.if":
+            _flatten(op, active, uniformity)
+            return
+        # A bound that was loaded under the condition is not there on the other threads.
+        sources = [home_of(leaf) for bound in op.operands for leaf in leaves(bound)]
+        if op.name == "scf.for" and not uniformity.diverges(op) and not any(home.name == "scf.if" for home in sources):
+            for inner in statements(op.body):
+                _guard(inner, active, uniformity)
+            return
+    with ir.InsertionPoint(op), op.location:
+        branch = scf.IfOp(active, [result.type for result in op.results], has_else=len(op.results) > 0)
+        for result, guarded in zip(op.results, branch.results):
+            result.replace_all_uses_with(guarded)
+        with ir.InsertionPoint(branch.then_block):
+            op.move_before(scf.YieldOp(list(op.results)))
+        if len(op.results):
+            with ir.InsertionPoint(branch.else_block):
+                scf.YieldOp([s.constant(0, result.type) for result in op.results])
+    if len(op.regions) and has_inner_hazard(op):
+        _refuse(op)

@@ -1,0 +1,226 @@
+"""Gives every fragment, shared buffer and parallel loop a layout. It only annotates, and refuses nothing.
+
+Layouts start from annotations and matrix instructions, hottest first, and spread: a loop runs where the elements that it
+touches are, and a fragment lives where the loops that touch it run. What is left gets a coalesced layout, largest
+first. Where two uses disagree, the one reached first wins, and `tile-materialize-layouts` converts at the other.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from tilec.ir.attributes import get_attr, set_attr
+from tilec.ir.diagnostics import PassError
+from tilec.ir.structure import Op, ancestors, body_of, current_threads, enclosing, walk
+from tilec.ir.types import buffer_type
+from tilec.ir.windows import window_of
+from tilec.layout import ownership, spread
+from tilec.layout.digits import Table
+from tilec.layout.layout import TileLayout
+from tilec.layout.predicate import Predicate
+from tilec.layout.reduction import can_reduce, plan_reduction
+from tilec.target import Target
+
+from .analysis.effects import ELEMENT_OPS, accesses_in
+from .analysis.elements import touched_by
+from .analysis.gemms import Gemm, choose_implementation
+from .analysis.lanes import Lanes
+from .layout_shared import assign_shared_layouts
+from .passes import kernel_pass
+
+# The tables of a layout take memory in proportion to its elements.
+LARGEST_TILE = 1 << 20
+# A fragment up to this size that per-thread code indexes is kept whole on every thread.
+_LARGEST_REPLICATED = 64
+
+
+def annotate_loop(loop: Op, layout: TileLayout) -> None:
+    set_attr(loop, "layout", layout)
+    idle = len(layout.threads) < len(current_threads(loop))
+    set_attr(loop, "predicate", Predicate.covering(layout.threads) if idle else None)
+
+
+def lies_within(layout: TileLayout, threads: range) -> bool:
+    return bool(threads.start <= layout.threads[0] and layout.threads[-1] < threads.stop)
+
+
+def coalesced_layout(loops: list[Op], target: Target) -> TileLayout:
+    """The layout under which loops of one shape reach memory best: global memory first, and in the widest vectors."""
+    extents, threads = tuple(loops[0].extents), current_threads(loops[0])
+    best = (False, 1, max((d for d, extent in enumerate(extents) if extent > 1), default=0))
+    for loop in loops:
+        accesses = accesses_in(loop, "global", "shared")
+        for dim in (d for d, extent in enumerate(extents) if extent > 1 and accesses):
+            lanes = Lanes(loop, body_of(loop).arguments, extents, dim)
+            for access in accesses:
+                indices = list(access.op.indices)
+                if lanes.changes(indices[-1]) and not any(map(lanes.changes, indices[:-1])):
+                    width = lanes.access_width(access.op, target.vector_bytes)
+                    best = max(best, (access.scope == "global", width, dim))
+    _, width, dim = best
+    if (asked := get_attr(loops[0], "coalesced_width")) is not None:
+        if asked < 1 or extents[dim] % asked:
+            raise PassError(loops[0], f"coalesced_width={asked} does not divide the extent {extents[dim]}")
+        width = asked
+    else:
+        # Keep every thread busy, but never so narrow that threads share a word.
+        while width > 2 and width * len(threads) > math.prod(extents):
+            width //= 2
+    return spread.coalesced(extents, threads, target.warp_size, dim, width)
+
+
+def _heat(op: Op) -> int:
+    return sum(ancestor.name in ("scf.for", "scf.while") for ancestor in ancestors(op))
+
+
+@dataclass
+class _Use:
+    fragment: Op
+    writes: bool
+    elements: Table
+
+
+class _Inference:
+    def __init__(self, kernel: Op, target: Target) -> None:
+        self.kernel, self.target = kernel, target
+        self.fragments = [op for op in walk(kernel, "tile.alloc") if buffer_type(op.result).scope == "fragment"]
+        self.reductions = walk(kernel, "tile.reduce")
+        loops = walk(kernel, "tile.parallel")
+        for op in self.fragments + loops:
+            if (size := math.prod(_shape_of(op))) > LARGEST_TILE:
+                raise PassError(
+                    op, f"this tile has {size} elements, and the limit is {LARGEST_TILE}; use a serial loop"
+                )
+        # A big loop decides where a small fragment is needed, not the other way round.
+        self.loops = sorted(loops, key=lambda loop: (-math.prod(loop.extents), -_heat(loop)))
+        self.uses = {loop: _uses_in(loop) for loop in loops}
+        self.layouts: dict[Op, TileLayout] = {}
+
+    def run(self) -> dict[Op, TileLayout]:
+        self._seed()
+        self._propagate()
+        derived = {window_of(op.destination).root for op in self.reductions}
+        for loop in sorted(self.loops, key=lambda loop: any(use.fragment in derived for use in self.uses[loop])):
+            if loop not in self.layouts:
+                self._settle_loop(loop, coalesced_layout(self._twins(loop), self.target))
+                self._propagate()
+        for fragment in sorted(self.fragments, key=lambda fragment: fragment in derived):
+            if fragment not in self.layouts:
+                shape = _shape_of(fragment)
+                users = [access.op for access in accesses_in(self.kernel, "fragment") if access.root == fragment]
+                threads = current_threads(users[0] if users else fragment)
+                self.layouts[fragment] = spread.coalesced(shape, threads, self.target.warp_size, len(shape) - 1, 1)
+                self._propagate()
+        return self.layouts
+
+    def _seed(self) -> None:
+        for op in self.fragments + self.loops:
+            if (layout := get_attr(op, "layout") or get_attr(op, "loop_layout")) is not None:
+                self.layouts[op] = _placed(op, layout, self.kernel)
+        for op in sorted(walk(self.kernel, "tile.gemm"), key=lambda op: -_heat(op)):
+            if (implementation := choose_implementation(op, self.target)) is not None:
+                for name, layout in implementation.fragment_layouts(Gemm.of(op)).items():
+                    window = window_of(getattr(op, name))
+                    if window.scope == "fragment" and window.is_whole:
+                        self._offer(window.root, layout)
+        for access in accesses_in(self.kernel, "fragment"):
+            per_thread = access.op.name in ELEMENT_OPS and enclosing(access.op, "tile.parallel") is None
+            if per_thread and math.prod(shape := _shape_of(access.root)) <= _LARGEST_REPLICATED:
+                self._offer(access.root, spread.replicated(shape, current_threads(access.op)))
+        for loop in self.loops:
+            if loop in self.layouts:
+                self._settle_loop(loop, self.layouts[loop])
+
+    def _offer(self, fragment: Op, layout: TileLayout | None) -> bool:
+        # A view at another width has another size, and its fragment is bound for shared memory.
+        if fragment in self.layouts or layout is None or layout.size != math.prod(_shape_of(fragment)):
+            return False
+        self.layouts[fragment] = layout.reshape(_shape_of(fragment))
+        return True
+
+    def _propagate(self) -> None:
+        while self._derive_reduction() or self._derive_loop():
+            pass
+
+    def _derive_reduction(self) -> bool:
+        for op in self.reductions:
+            source, destination = window_of(op.source), window_of(op.destination)
+            layout, axis = self.layouts.get(source.root), op.axis.value
+            if layout is not None and destination.root not in self.layouts and layout.size == math.prod(source.shape):
+                layout = layout.reshape(source.shape)
+                if can_reduce(layout, axis):
+                    plan = plan_reduction(layout, axis, current_threads(op), self.target.warp_size)
+                    if self._offer(destination.root, plan.total):
+                        return True
+        return False
+
+    def _derive_loop(self) -> bool:
+        for loop in self.loops:
+            if loop in self.layouts:
+                continue
+            placed = [use for use in self.uses[loop] if use.fragment in self.layouts]
+            for use in sorted(placed, key=lambda use: not use.writes):
+                if use.writes or ownership.is_injective(use.elements):
+                    layout = ownership.loop_for(self.layouts[use.fragment], use.elements, _shape_of(loop))
+                    if layout is not None and lies_within(layout, current_threads(loop)):
+                        self._settle_loop(loop, layout)
+                        return True
+        return False
+
+    def _settle_loop(self, loop: Op, layout: TileLayout) -> None:
+        self.layouts[loop] = layout
+        for use in self.uses[loop]:
+            # Iterations that write one element must run on its thread, so such a loop cannot place the fragment.
+            if use.fragment not in self.layouts and (not use.writes or ownership.is_injective(use.elements)):
+                self._offer(use.fragment, ownership.fragment_for(layout, use.elements, _shape_of(use.fragment)))
+
+    def _twins(self, loop: Op) -> list[Op]:
+        """`loop`, and the open loops of its shape that will take its layout through a fragment."""
+        twins, fragments = [loop], {use.fragment for use in self.uses[loop]}
+        for _ in range(2):
+            for other in self.loops:
+                touched = {use.fragment for use in self.uses[other]}
+                alike = other not in self.layouts and _shape_of(other) == _shape_of(loop)
+                if alike and other not in twins and touched & fragments:
+                    twins.append(other)
+                    fragments |= touched
+        return twins
+
+
+def _shape_of(op: Op) -> tuple[int, ...]:
+    return tuple(op.extents) if op.name == "tile.parallel" else buffer_type(op.result).shape
+
+
+def _uses_in(loop: Op) -> list[_Use]:
+    uses = []
+    for access in accesses_in(loop, "fragment"):
+        touched = touched_by(access.op, loop)
+        if touched is not None and buffer_type(access.buffer).size == math.prod(_shape_of(access.root)):
+            uses.append(_Use(access.root, access.writes, touched.elements))
+    return uses
+
+
+def _placed(op: Op, layout: TileLayout, kernel: Op) -> TileLayout:
+    """Checks a layout that the user gave. Its threads count from the start of the range in which it is used."""
+    users = [op] if op.name == "tile.parallel" else [a.op for a in accesses_in(kernel, "fragment") if a.root == op]
+    threads = min(map(current_threads, users or [op]), key=len)
+    if not lies_within(layout, threads) and len(layout.table) <= len(threads):
+        layout = layout.shifted(threads.start)
+    widest = max(map(current_threads, users or [op]), key=len)
+    if not lies_within(layout, widest if op.name == "tile.parallel" else current_threads(op)):
+        raise PassError(op, f"the layout needs {len(layout.table)} threads, and only {len(widest)} run here")
+    if not layout.is_complete or ownership.holds_twice(layout.table):
+        raise PassError(op, "the layout must place every element, and no element twice on one thread")
+    return layout
+
+
+@kernel_pass("tile-infer-layouts")
+def infer_layouts(kernel: Op, target: Target) -> None:
+    """Gives every fragment, shared buffer and parallel loop a layout."""
+    assign_shared_layouts(kernel, target)
+    for op, layout in _Inference(kernel, target).run().items():
+        if op.name == "tile.parallel":
+            annotate_loop(op, layout)
+        else:
+            set_attr(op, "layout", layout)

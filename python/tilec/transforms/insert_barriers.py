@@ -1,0 +1,271 @@
+"""Inserts the barriers, proxy fences and waits that order accesses to shared memory.
+
+The pass walks the kernel with the set of accesses that nothing has ordered yet. When the next statement conflicts with
+one of them, by address, it gets what is missing in front of it, in this order:
+
+    tile.copy_wait     a bulk store may still be reading the bytes
+    tile.proxy_fence   threads wrote the bytes, and an engine is about to touch them
+    tile.barrier       another thread touched the bytes
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import tile
+from tilec.ir.attributes import get_attr
+from tilec.ir.structure import Op, ancestors, blocks_of, body_of, current_threads, enclosing, statements, walk
+from tilec.ir.windows import root_of
+from tilec.target import Target
+
+from .analysis.effects import COLLECTIVE_OPS, EXPLICIT_SYNC_OPS, accesses_in
+from .analysis.footprint import shared_range
+from .analysis.gemms import choose_implementation
+from .analysis.uniformity import Uniformity
+from .converge import has_inner_hazard, make_convergent
+from .passes import is_enabled, kernel_pass
+from .persist_blocks import PERSISTENT
+
+# Waits count no further back than this many bulk stores.
+_OLDEST = 4
+
+
+class Touch(NamedTuple):
+    """An access to some bytes. `kind` is "read", "write" or "atomic"."""
+
+    start: int
+    stop: int
+    kind: str
+    by_engine: bool = False
+    # The thread range in which it was made, if that range orders itself against the others by hand.
+    role: range | None = None
+
+    def overlaps(self, other: Touch) -> bool:
+        return self.start < other.stop and other.start < self.stop
+
+    def conflicts(self, other: Touch) -> bool:
+        by_hand = self.role is not None and other.role is not None and self.role != other.role
+        return self.overlaps(other) and not by_hand and (self.kind != other.kind or self.kind == "write")
+
+
+class Pending(NamedTuple):
+    """What nothing has ordered yet, at one point of the program."""
+
+    unsynchronized: frozenset[Touch] = frozenset()
+    unfenced: frozenset[Touch] = frozenset()
+    # Bulk stores in flight, each with the number of groups committed after its own.
+    stores: frozenset[tuple[Touch, int]] = frozenset()
+
+    def __or__(self, other: Pending) -> Pending:
+        return Pending(*(a | b for a, b in zip(self, other)))
+
+
+@dataclass
+class Needs:
+    wait: int | None = None
+    fence: bool = False
+    barrier: bool = False
+
+
+def _touch(root: Op, kind: str, by_engine: bool = False) -> Touch:
+    taken = shared_range(root)
+    return Touch(taken.start, taken.stop, kind, by_engine)
+
+
+class _Planner:
+    def __init__(self, kernel: Op, target: Target) -> None:
+        self.kernel, self.target, self.uniformity = kernel, target, Uniformity(kernel)
+        self.needs: dict[Op, Needs] = {}
+        # Divergent statements with a hazard inside, and ranges that end with bulk stores in flight.
+        self.unsafe: dict[Op, None] = {}
+        self.unfinished: dict[Op, None] = {}
+        self._touches: dict[Op, list[Touch]] = {}
+        self._engine_touches = [touch for touch in self.touches(kernel) if touch.by_engine]
+
+    def plan(self) -> None:
+        before = None
+        while before != (now := [(op, n.wait, n.fence, n.barrier) for op, n in self.needs.items()]):
+            before = now
+            self._scope(self.kernel, Pending())
+
+    def touches(self, op: Op) -> list[Touch]:
+        if op not in self._touches:
+            found = set()
+            for access in accesses_in(op, "shared"):
+                if enclosing(access.op, "tile.elected") and access.op.name == "tile.bulk_copy":
+                    continue
+                implementation = (
+                    choose_implementation(access.op, self.target) if access.op.name == "tile.gemm" else None
+                )
+                by_engine = access.op.name == "tile.bulk_copy" or bool(implementation and implementation.asynchronous)
+                kind = "atomic" if access.op.name == "tile.atomic" else "write" if access.writes else "read"
+                found.add(_touch(access.root, kind, by_engine))
+            self._touches[op] = list(found)
+        return self._touches[op]
+
+    def _scope(self, op: Op, state: Pending) -> Pending:
+        state = self._block(body_of(op), state)
+        if state.stores:
+            self.unfinished[op] = None
+        return state._replace(stores=frozenset())
+
+    def _block(self, block: ir.Block, state: Pending) -> Pending:
+        ops = statements(block)
+        for position, op in enumerate(ops):
+            if op.name == "tile.threads":
+                state = self._range(op, ops[position:], state)
+            elif op.name.startswith("scf.") and not self._is_divergent(op):
+                state = self._control(op, state)
+            elif len(op.regions) or op.name.startswith("tile."):
+                state = self._statement(op, state)
+        return state
+
+    def _is_divergent(self, op: Op) -> bool:
+        # The program promises that every thread reaches a collective op or a barrier.
+        return self.uniformity.diverges(op) and not walk(op, *COLLECTIVE_OPS, "tile.barrier", "tile.threads")
+
+    def _control(self, op: Op, state: Pending) -> Pending:
+        blocks = blocks_of(op)
+        if op.name == "scf.if":
+            taken = self._block(blocks[0], state)
+            return taken | (self._block(blocks[1], state) if len(blocks) > 1 else state)
+        exits = Pending()
+        while True:
+            end = state
+            for block in blocks:
+                exits |= end
+                end = self._block(block, end)
+            if state | end == state:
+                return exits
+            state |= end
+
+    def _range(self, op: Op, following: list[Op], state: Pending) -> Pending:
+        threads = range(op.first.value, op.end.value)
+        touches = self._range_touches(op)
+        ahead = list(touches)
+        if walk(op, *EXPLICIT_SYNC_OPS):
+            # A barrier between two roles would hang, so the one in front of the first must serve them all.
+            for later in following[1:]:
+                if later.name == "tile.threads" or not accesses_in(later, "shared"):
+                    ahead += self._range_touches(later) if later.name == "tile.threads" else []
+                else:
+                    break
+        own = frozenset(touch for touch in state.unsynchronized if touch.role == threads)
+        state = self._order(op, ahead, state._replace(unsynchronized=state.unsynchronized - own))
+        inner = self._scope(op, Pending(frozenset(touch._replace(role=None) for touch in own)))
+        role = threads if walk(op, *EXPLICIT_SYNC_OPS) else None
+        unfenced = frozenset(touch._replace(role=role) for touch in inner.unfenced)
+        return state | Pending(frozenset(touches) | own, unfenced)
+
+    def _range_touches(self, op: Op) -> list[Touch]:
+        role = range(op.first.value, op.end.value) if walk(op, *EXPLICIT_SYNC_OPS) else None
+        return [touch._replace(role=role) for touch in self.touches(op)]
+
+    def _statement(self, op: Op, state: Pending) -> Pending:
+        name = op.name
+        if name == "tile.barrier":
+            covers_range = get_attr(op, "count", len(current_threads(op))) >= len(current_threads(op))
+            state = self._apply(self.needs.get(op), state)
+            return (
+                state._replace(unsynchronized=frozenset())
+                if covers_range and not get_attr(op, "arrive_only")
+                else state
+            )
+        if name == "tile.proxy_fence":
+            return self._apply(Needs(fence=True), state)
+        if name == "tile.copy_commit" and get_attr(op, "bulk"):
+            return state._replace(stores=frozenset((touch, min(age + 1, _OLDEST)) for touch, age in state.stores))
+        if name == "tile.copy_wait":
+            return self._apply(Needs(wait=op.pending.value), state) if get_attr(op, "bulk") else self._landed(op, state)
+        if name == "tile.mbarrier_arrive":
+            released = [_touch(root_of(buffer), "write") for buffer in op.releases]
+            if any(touch.overlaps(other) for touch in state.unfenced for other in released):
+                self.needs.setdefault(op, Needs()).fence = True
+            return self._apply(self.needs.get(op), state)
+        touches = self.touches(op)
+        if not touches:
+            return state
+        state = self._order(op, touches, state)
+        if name == "tile.bulk_copy":
+            # A load is ordered by its mbarrier.
+            return state if op.barriers is not None else state._replace(stores=state.stores | {(touches[0], -1)})
+        if name.startswith("scf.") and has_inner_hazard(op):
+            self.unsafe[op] = None
+        if name == "tile.parallel" and "asynchronous" in op.attributes:
+            # Its writes count from the wait that covers them.
+            touches = [touch for touch in touches if touch.kind != "write"]
+        return self._record(touches, state)
+
+    def _landed(self, wait: Op, state: Pending) -> Pending:
+        loops = [loop for loop in walk(self.kernel, "tile.parallel") if "asynchronous" in loop.attributes]
+        roots = [*map(root_of, wait.buffers)] or [
+            a.root for loop in loops for a in accesses_in(loop, "shared") if a.writes
+        ]
+        return self._record([_touch(root, "write") for root in roots], state)
+
+    def _record(self, touches: list[Touch], state: Pending) -> Pending:
+        return state | Pending(frozenset(touches), frozenset(touch for touch in touches if not touch.by_engine))
+
+    def _order(self, op: Op, touches: list[Touch], state: Pending) -> Pending:
+        """Gives `op` what it needs in front of it, and returns what is still pending after that."""
+        needs = self.needs.get(op, Needs())
+        ages = [age for store, age in state.stores if any(store.conflicts(touch) for touch in touches)]
+        if ages:
+            needs.wait = max(min([*ages, *([needs.wait] if needs.wait is not None else [])]), 0)
+        engines = [touch for touch in touches if touch.by_engine]
+        needs.fence |= any(earlier.conflicts(touch) for earlier in state.unfenced for touch in engines)
+        earlier = self._apply(Needs(needs.wait, needs.fence), state).unsynchronized
+        needs.barrier |= any(a.conflicts(b) for a in earlier for b in touches)
+        if needs.barrier:
+            # A fence now saves a second barrier when an engine comes to read what threads have written.
+            written = [touch for touch in state.unfenced if touch.kind != "read"]
+            needs.fence |= any(a.overlaps(b) for a in written for b in self._engine_touches)
+        if needs != Needs():
+            self.needs[op] = needs
+        return self._apply(needs, state)
+
+    def _apply(self, needs: Needs | None, state: Pending) -> Pending:
+        if needs is None:
+            return state
+        unsynchronized, unfenced, stores = state
+        # A wait or a fence acts on one thread; the others learn of it at the next barrier.
+        if needs.wait is not None:
+            unsynchronized |= {touch for touch, age in stores if age >= needs.wait}
+            stores = frozenset((touch, age) for touch, age in stores if age < needs.wait)
+        if needs.fence:
+            unsynchronized |= {touch for touch in unfenced if any(touch.conflicts(e) for e in self._engine_touches)}
+            unfenced = frozenset()
+        return Pending(frozenset() if needs.barrier else unsynchronized, unfenced, stores)
+
+
+def _repeats_in_one_block(store: Op) -> bool:
+    return any(op.name in ("scf.for", "scf.while") and PERSISTENT not in op.attributes for op in ancestors(store))
+
+
+@kernel_pass("tile-insert-barriers")
+def insert_barriers(kernel: Op, target: Target) -> None:
+    """Inserts the barriers, fences and waits that order accesses to shared memory."""
+    if not is_enabled(kernel, "barriers"):
+        return
+    while True:
+        planner = _Planner(kernel, target)
+        planner.plan()
+        if not planner.unsafe:
+            break
+        make_convergent(next(iter(planner.unsafe)))
+    # A store in a loop may hit the same addresses again, and then it must have landed, not just left.
+    stores = [op for op in walk(kernel, "tile.bulk_copy") if op.barriers is None]
+    source_only = not any(map(_repeats_in_one_block, stores))
+    for op, needs in planner.needs.items():
+        with ir.InsertionPoint(op), op.location:
+            if needs.wait is not None:
+                tile.CopyWaitOp(needs.wait, [], bulk=True, source_only=source_only)
+            if needs.fence:
+                tile.ProxyFenceOp()
+            if needs.barrier:
+                tile.BarrierOp()
+    for scope in planner.unfinished:
+        with ir.InsertionPoint(body_of(scope)), scope.location:
+            tile.CopyWaitOp(0, [], bulk=True, source_only=True)

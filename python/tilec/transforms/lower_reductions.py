@@ -1,0 +1,66 @@
+"""Turns each reduction into the code of one thread: combine its own slots, then exchange with other lanes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import arith, tile
+from tilec.ir import control
+from tilec.ir import scalars as s
+from tilec.ir.attributes import enum_attr, get_attr
+from tilec.ir.structure import Op, current_threads, walk
+from tilec.ir.types import bits_of, is_float, is_signed, parse_type, value_name
+from tilec.ir.windows import window_of
+from tilec.layout.reduction import plan_reduction
+from tilec.target import Target
+
+from .materialize_layouts import layout_of
+from .passes import kernel_pass
+from .positions import Placement, look_up
+
+
+def identity(combiner: str, element: str) -> ir.Value:
+    """The value that changes nothing when combined with another."""
+    if is_float(element):
+        return s.convert(
+            s.constant({"add": -0.0, "max": -math.inf, "min": math.inf}[combiner[:3]], "f32"), "f32", element
+        )
+    bits = 1 if element == "i1" else bits_of(element)
+    lowest = -(1 << bits - 1) if is_signed(element) else 0
+    return s.constant(
+        {"max": lowest, "min": lowest + (1 << bits) - 1, "and": -1}.get(combiner[:3], 0), value_name(element)
+    )
+
+
+@kernel_pass("tile-lower-reductions")
+def lower_reductions(kernel: Op, target: Target) -> None:
+    """Turns each reduction into register arithmetic and shuffles."""
+    for op in walk(kernel, "tile.reduce"):
+        with ir.InsertionPoint(op), op.location:
+            _lower(op, target)
+        op.erase()
+
+
+def _lower(op: Op, target: Target) -> None:
+    source, result = window_of(op.source), window_of(op.destination).buffer
+    layout, threads = layout_of(source.root).reshape(source.shape), current_threads(op)
+    plan = plan_reduction(layout, op.axis.value, threads, target.warp_size)
+    combiner, element = get_attr(op, "combiner"), source.type.element
+    type_, nothing = parse_type(value_name(element)), identity(combiner, element)
+    with control.unrolled(plan.partial.extent) as slot:
+        tile.store_slot(nothing, result, s.value_of(slot))
+    placement = Placement(layout, s.thread_id(), np.array(threads))
+    with control.unrolled(layout.extent) as slot:
+        value, is_element = tile.load_slot(type_, source.buffer, s.value_of(slot)), placement.element(slot)[1]
+        value = value if is_element is None else arith.select(is_element, value, nothing)
+        into = s.value_of(look_up(plan.slots, [slot]))
+        tile.store_slot(s.combine(combiner, element, tile.load_slot(type_, result, into), value), result, into)
+    with control.unrolled(plan.partial.extent) as slot:
+        value = tile.load_slot(type_, result, s.value_of(slot))
+        for mask in plan.lane_masks:
+            other = tile.shuffle(value.type, enum_attr("shuffle", "xor"), value, s.constant(mask), target.warp_size)
+            value = s.combine(combiner, element, value, other)
+        tile.store_slot(value, result, s.value_of(slot))

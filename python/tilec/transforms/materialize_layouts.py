@@ -1,0 +1,249 @@
+"""Makes real what the layouts imply. Afterwards every access to a fragment is one to the thread's own register.
+
+- A gemm or reduction whose operand has the wrong layout gets a copy with the right one.
+- A loop that touches elements held by other threads goes through a scratch buffer in shared memory.
+- A fragment that cannot stay in registers moves to shared memory for good.
+"""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import tile
+from tilec.ir import control
+from tilec.ir import scalars as s
+from tilec.ir.attributes import get_attr, set_attr
+from tilec.ir.diagnostics import PassError, remark
+from tilec.ir.structure import Op, after, ancestors, current_threads, enclosing, has_uses, parent_of, users, walk
+from tilec.ir.types import buffer_type
+from tilec.ir.windows import Window, window_of
+from tilec.layout import memory, ownership, spread
+from tilec.layout.layout import TileLayout
+from tilec.layout.reduction import can_reduce, plan_reduction
+from tilec.target import Target
+
+from .analysis.effects import COLLECTIVE_OPS, ELEMENT_OPS, Access, accesses_in, by_root, storage_of
+from .analysis.elements import touched_by
+from .analysis.gemms import Gemm, choose_implementation
+from .analysis.uniformity import Uniformity
+from .expand_copies import expand
+from .infer_layouts import annotate_loop, lies_within
+from .layout_shared import default_layout
+from .passes import kernel_pass
+from .redirect import redirect
+
+
+def layout_of(op: Op) -> TileLayout:
+    """The layout that inference gave to a loop or a buffer."""
+    if (layout := get_attr(op, "layout")) is None:
+        raise PassError(op, f"'{op.name}' has no layout; run --tile-infer-layouts first")
+    return layout
+
+
+def _copy(source: ir.Value, destination: ir.Value, layout: TileLayout) -> Op:
+    """Builds a loop that copies a tile under the layout of one side."""
+    loop = expand(tile.CopyOp(source, destination))
+    annotate_loop(loop, layout.reshape(tuple(loop.extents)))
+    return loop
+
+
+@kernel_pass("tile-materialize-layouts")
+def materialize_layouts(kernel: Op, target: Target) -> None:
+    """Inserts the conversions and scratch buffers that the layouts imply."""
+    for op in walk(kernel, "tile.gemm"):
+        _fit_gemm(kernel, op, target)
+    for op in walk(kernel, "tile.reduce"):
+        _fit_reduction(kernel, op, target)
+    _fit_per_thread_code(kernel)
+    # Moving a fragment to shared memory may undo what was settled for an earlier loop.
+    while not all(_fit_loop(kernel, loop) for loop in walk(kernel, "tile.parallel")):
+        pass
+
+
+def _stays_whole(window: Window) -> bool:
+    """Whether a window is all of a fragment that no other use can drive out of registers."""
+    if window.scope != "fragment" or not window.is_whole:
+        return False
+    return not _reinterpreted(window.root) and not any(a.writes for a in _per_thread_accesses(window.root))
+
+
+def _in_layout(kernel: Op, op: Op, position: int, layout: TileLayout, reads: bool, writes: bool) -> None:
+    """Gives `op` a whole fragment of `layout` as one operand, copying from and to the present one if need be."""
+    value = op.operands[position]
+    window = window_of(value)
+    layout = layout.reshape(window.shape)
+    if _stays_whole(window) and window.layout == layout and not _ranges_using(kernel, window.root, layout):
+        return
+    with ir.InsertionPoint(op), op.location:
+        type_ = buffer_type(value)._replace(scope="fragment")
+        op.operands[position] = twin = control.allocate(kernel, f"{window.label}.relaid", type_, layout=layout)
+        if reads:
+            _copy(value, twin, layout)
+    if writes:
+        with after(op), op.location:
+            own = window.layout if _stays_whole(window) else None
+            _copy(twin, value, own if own is not None and lies_within(own, current_threads(op)) else layout)
+
+
+def _ranges_using(kernel: Op, root: Op, layout: TileLayout) -> list[range]:
+    """The thread ranges that touch a fragment without holding all of it."""
+    ranges = [current_threads(access.op) for access in accesses_in(kernel, "fragment") if access.root == root]
+    return [threads for threads in ranges if not lies_within(layout, threads)]
+
+
+def _fit_gemm(kernel: Op, op: Op, target: Target) -> None:
+    implementation = choose_implementation(op, target)
+    if implementation is None:
+        raise PassError(op, "'tile.gemm' has no instruction; run --tile-select-gemms first")
+    for name, layout in implementation.fragment_layouts(Gemm.of(op)).items():
+        _in_layout(kernel, op, "abc".index(name), layout, reads=True, writes=name == "c")
+
+
+def _fit_reduction(kernel: Op, op: Op, target: Target) -> None:
+    source, destination = window_of(op.source), window_of(op.destination)
+    axis, threads = op.axis.value, current_threads(op)
+    layout = source.layout if _stays_whole(source) else None
+    if layout is None or not lies_within(layout, threads) or not can_reduce(layout, axis):
+        layout = spread.coalesced(source.shape, threads, target.warp_size, len(source.shape) - 1, 1)
+    _in_layout(kernel, op, 0, layout, reads=True, writes=False)
+    plan = plan_reduction(layout, axis, threads, target.warp_size)
+    if plan.partial.shape == destination.shape:
+        _in_layout(kernel, op, 1, plan.partial, reads=False, writes=True)
+        return
+    with after(op), op.location:
+        type_ = destination.type._replace(shape=plan.partial.shape)
+        op.operands[1] = partial = control.allocate(kernel, f"{destination.label}.partial", type_, layout=plan.partial)
+        shared = _scratch(kernel, partial.owner.opview)
+        _copy(partial, shared, plan.partial.without_replicas())
+        with control.parallel(destination.shape) as indices:
+            parts = [control.load(shared, [*indices[:axis], g, *indices[axis + 1 :]]) for g in range(type_.shape[axis])]
+            total = parts[0]
+            for part in parts[1:]:
+                total = s.combine(get_attr(op, "combiner"), type_.element, total, part)
+            store = control.store(total, destination.buffer, destination.at(indices))
+        annotate_loop(parent_of(store), plan.total)
+
+
+def _scratch(kernel: Op, fragment: Op) -> ir.Value:
+    type_ = buffer_type(fragment.result)._replace(scope="shared")
+    return control.allocate(kernel, f"{fragment.label.value}.scratch", type_, layout=default_layout(type_))
+
+
+def _views(value: ir.Value) -> list[ir.Value]:
+    """`value`, and every view and slice of it."""
+    derived = [op.result for op in users(value) if op.name in ("tile.view", "tile.slice")]
+    return [value, *(view for each in derived for view in _views(each))]
+
+
+def _reinterpreted(root: Op) -> bool:
+    return len({buffer_type(view).bits for view in _views(root.result)}) > 1
+
+
+def _per_thread_accesses(root: Op) -> list[Access]:
+    ops = [op for view in _views(root.result) for op in users(view) if op.name in ELEMENT_OPS]
+    return [accesses_in(op)[0] for op in ops if enclosing(op, "tile.parallel") is None]
+
+
+def _move_to_shared(root: Op, reason: str) -> None:
+    remark(root, f"fragment '{root.label.value}' lives in shared memory, since {reason}")
+    type_, linear = buffer_type(root.result), len(_views(root.result)) > 1
+    for view in _views(root.result):
+        view.set_type(buffer_type(view)._replace(scope="shared").to_ir())
+    set_attr(root, "layout", memory.linear(type_.shape) if linear else default_layout(type_))
+
+
+def _fit_per_thread_code(kernel: Op) -> None:
+    uniformity = None
+    for root in by_root(accesses_in(kernel, "fragment")):
+        if _reinterpreted(root):
+            _move_to_shared(root, "it is viewed at another width")
+            continue
+        accesses, layout = _per_thread_accesses(root), layout_of(root)
+        if not accesses:
+            continue
+        uniformity = uniformity or Uniformity(kernel)
+        apart = [a for a in accesses if layout != spread.replicated(layout.shape, current_threads(a.op))]
+        if any(a.writes and (a in apart or not all(map(uniformity.is_uniform, a.op.indices))) for a in accesses):
+            _move_to_shared(root, "code outside a parallel loop writes elements that other threads hold")
+        elif not all(lies_within(layout, current_threads(access.op)) for access in apart):
+            _move_to_shared(root, "threads that do not hold it read it")
+        else:
+            for statement in dict.fromkeys(_outermost_per_thread(access.op) for access in apart):
+                remark(statement, f"'{root.label.value}' goes through shared memory to be read outside a parallel loop")
+                _through_shared(kernel, statement, root, writes=False)
+
+
+def _outermost_per_thread(op: Op) -> Op:
+    """The largest statement round `op` that holds no collective op, so that all threads reach its start."""
+    for ancestor in ancestors(op):
+        if not ancestor.name.startswith("scf.") or walk(ancestor, *COLLECTIVE_OPS):
+            break
+        op = ancestor
+    return op
+
+
+def _through_shared(kernel: Op, statement: Op, root: Op, writes: bool) -> None:
+    layout = layout_of(root)
+    with ir.InsertionPoint(statement), statement.location:
+        scratch = _scratch(kernel, root)
+        _copy(root.result, scratch, layout.without_replicas())
+    redirect(statement, root, scratch)
+    if writes:
+        with after(statement), statement.location:
+            _copy(scratch, root.result, layout)
+
+
+def _is_local(loop: Op, layout: TileLayout, accesses: list[Access]) -> bool:
+    """Whether all of a loop's accesses to one fragment stay within each thread's registers."""
+    fragment = layout_of(accesses[0].root)
+    for access in accesses:
+        touched = touched_by(access.op, loop)
+        if touched is None or ownership.slots_for(layout, fragment, touched.elements) is None:
+            return False
+        if access.writes and not ownership.reaches_every_replica(layout, fragment, touched.elements):
+            return False
+    return True
+
+
+def _must_run_once(accesses: list[Access]) -> bool:
+    """Whether replicas of an iteration would disagree, or would all be idle but one."""
+    memory_accesses = [access for access in accesses if access.scope in ("global", "shared")]
+    written = {storage_of(access.root) for access in memory_accesses if access.writes}
+    for access in memory_accesses:
+        atomic = access.op.name == "tile.atomic"
+        if has_uses(access.op.result) if atomic else access.reads and storage_of(access.root) in written:
+            return True
+    return not any(access.writes and access.scope in ("fragment", "local") for access in accesses)
+
+
+def _keeps_order(loop: Op, layout: TileLayout, accesses: list[Access]) -> bool:
+    """Whether iterations that update one element of a fragment all run on one thread."""
+    tables = [touched_by(access.op, loop) for access in accesses if access.writes]
+    return all(t is None or ownership.has_one_writer(layout, t.elements) for t in tables) or not any(
+        a.reads for a in accesses
+    )
+
+
+def _fit_loop(kernel: Op, loop: Op) -> bool:
+    """Converts what `loop` cannot reach. Returns False if a fragment moved to shared memory for good."""
+    layout, accesses = layout_of(loop), accesses_in(loop)
+    fragments = by_root([access for access in accesses if access.scope == "fragment"])
+
+    def remote() -> dict[Op, list[Access]]:
+        return {root: uses for root, uses in fragments.items() if not _is_local(loop, layout, uses)}
+
+    far = remote()
+    if layout.is_replicated and (_must_run_once(accesses) or any(a.writes for uses in far.values() for a in uses)):
+        layout = layout.without_replicas()
+        far = remote()
+    if not all(_keeps_order(loop, layout, uses) for uses in far.values()):
+        remark(loop, "iterations update the same element, so one thread runs them all; use a reduction instead")
+        layout = spread.replicated(tuple(loop.extents), current_threads(loop)[:1])
+        far = remote()
+    annotate_loop(loop, layout)
+    for root, uses in far.items():
+        if not lies_within(layout_of(root), current_threads(loop)):
+            _move_to_shared(root, "threads that do not hold it use it")
+            return False
+        remark(loop, f"'{root.label.value}' goes through shared memory, since other threads hold elements used here")
+        _through_shared(kernel, loop, root, any(use.writes for use in uses))
+    return True

@@ -1,0 +1,152 @@
+"""Turns each `tile.kernel` into an `llvm.func`, and what the host must do to launch it into its `tile.launch` attribute."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Callable
+from typing import Any
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import llvm
+from tilec.ir import control
+from tilec.ir.attributes import get_attr, int_attr, set_attr
+from tilec.ir.diagnostics import PassError
+from tilec.ir.structure import (
+    Op,
+    at_start,
+    body_of,
+    clone,
+    definer,
+    enclosing,
+    has_uses,
+    home_of,
+    is_inside,
+    replace,
+    statements,
+    substitute,
+    walk,
+)
+from tilec.plan import LaunchPlan, TensorMapPlan
+from tilec.target import Target
+
+from .analysis.effects import is_pure
+from .analysis.footprint import shared_range
+from .analysis.host_code import host_expression
+from .analysis.integers import argument_attr
+from .lower_memory import pointer_type
+
+LAUNCH = "tile.launch"
+
+
+def _tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        fields = {key: _tuples(each) for key, each in value.items()}
+        return LaunchPlan(**fields) if "entry" in fields else TensorMapPlan(**fields)
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def launches_of(module: Op) -> tuple[LaunchPlan, ...]:
+    texts = [get_attr(function, LAUNCH) for function in statements(body_of(module))]
+    return tuple(_tuples(json.loads(text)) for text in texts if text is not None)
+
+
+def outline(kernel: Op, describe: Callable[[Op], TensorMapPlan], descriptor_attrs: dict[str, ir.Attribute]) -> Op:
+    """Builds the function ahead of the program, and empties the kernel into it.
+
+    `describe` turns a `tile.descriptor` into a parameter, which gets `descriptor_attrs`.
+    """
+    allocations = [op for op in walk(kernel, "tile.alloc") if "offset" in op.attributes]
+    ranges = tuple((op.label.value, shared_range(op).start, len(shared_range(op))) for op in allocations)
+    descriptors = {op: describe(op) for op in walk(kernel, "tile.descriptor")}
+    maps = list(dict.fromkeys(descriptors.values()))
+    _drop_dead_buffers(kernel, keep=set(descriptors))
+    captured = _sink_host_code(kernel, set(descriptors))
+    types = [pointer_type("global") if str(value.type) == "!tile.ptr" else value.type for value in captured]
+    types += [pointer_type("local")] * len(maps)
+    grid = [host_expression(extent) for extent in kernel.grid] + [1, 1]
+    if None in grid:
+        raise PassError(kernel, "the grid must be integer arithmetic on the program's sizes and scalar parameters")
+    plan = LaunchPlan(
+        kernel.label.value,
+        (grid[0], grid[1], grid[2]),
+        kernel.threads.value,
+        get_attr(kernel, "shared_bytes", 0),
+        (*(value.arg_number for value in captured), *maps),
+        (*get_attr(kernel, "cluster", ()), 1, 1, 1)[:3],
+        ranges,
+    )
+    with ir.InsertionPoint(enclosing(kernel, "func.func")):
+        signature = ir.Type.parse(f"!llvm.func<void ({', '.join(map(str, types))})>")
+        function = llvm.LLVMFuncOp(kernel.label, ir.TypeAttr.get(signature))
+    set_attr(function, LAUNCH, json.dumps(dataclasses.asdict(plan)))
+    attributes = [_pointer_attrs(value) for value in captured] + [descriptor_attrs] * len(maps)
+    set_attr(function, "arg_attrs", ir.ArrayAttr.get([ir.DictAttr.get(each) for each in attributes]))
+    entry = function.regions[0].blocks.append(*types)
+    for op, described in descriptors.items():
+        replace(op, [entry.arguments[len(captured) + maps.index(described)]])
+    for op in statements(body_of(kernel)):
+        entry.append(op)
+    llvm.ReturnOp(ip=ir.InsertionPoint(entry))
+    substitute(function, dict(zip(captured, entry.arguments)))
+    _drop_dead_buffers(function, keep=set())
+    for loop in walk(function, "scf.for"):
+        _annotate_unrolling(loop)
+    return function
+
+
+def refuse_leftovers(function: Op, target: Target) -> None:
+    for op in walk(function):
+        if op.name.startswith("tile."):
+            raise PassError(op, f"'{op.name}' is not supported on {target.name}")
+
+
+def _drop_dead_buffers(root: Op, keep: set[Op]) -> None:
+    for op in reversed(walk(root)[1:]):
+        dead = (is_pure(op) or op.name == "tile.alloc") and not any(map(has_uses, op.results))
+        if op.name == "tile.assume" or (dead and op not in keep):
+            op.erase()
+
+
+def _sink_host_code(kernel: Op, descriptors: set[Op]) -> list[ir.Value]:
+    """Clones the arithmetic that the kernel takes from outside, and returns the arguments that it still uses."""
+    mapping: dict[ir.Value, ir.Value] = {}
+    arguments: dict[int, ir.Value] = {}
+
+    def sink(value: ir.Value) -> None:
+        if value in mapping or is_inside(home_of(value), kernel):
+            return
+        if (op := definer(value)) is None:
+            arguments[value.arg_number] = value
+            return
+        for operand in op.operands:
+            sink(operand)
+        clone(op, mapping)
+
+    ops = [op for op in walk(kernel)[1:] if op not in descriptors]
+    with at_start(body_of(kernel)):
+        for op in ops:
+            operands = op.operands
+            for position, operand in enumerate(operands):
+                sink(operand)
+                if operand in mapping:
+                    operands[position] = mapping[operand]
+    return [arguments[number] for number in sorted(arguments)]
+
+
+def _pointer_attrs(argument: ir.Value) -> dict[str, ir.Attribute]:
+    if str(argument.type) != "!tile.ptr":
+        return {}
+    attributes = {"llvm.align": int_attr(argument_attr(argument, "tile.divisor", 1))}
+    return attributes | ({"llvm.noalias": ir.UnitAttr.get()} if argument_attr(argument, "tile.restrict") else {})
+
+
+def _annotate_unrolling(loop: Op) -> None:
+    unroll = get_attr(loop, control.UNROLL)
+    # Unrolling a loop of whole tiles gains nothing, and costs compile time.
+    tiled = any(name.startswith("tile.") and name != control.UNROLL for name in loop.attributes)
+    request = "full = true" if unroll is True else f"count = {unroll} : i32" if unroll else "disable = true"
+    if unroll or tiled:
+        set_attr(loop, "loop_annotation", ir.Attribute.parse(f"#llvm.loop_annotation<unroll = <{request}>>"))
+    for name in [name for name in loop.attributes if name.startswith("tile.")]:
+        set_attr(loop, name, None)

@@ -1,0 +1,154 @@
+"""Leaves gemms in flight until something needs their result or their operands.
+
+Each gemm that an engine runs becomes `asynchronous`, and its `tile.gemm_wait` sinks as far as it can, taking the
+release of its operands with it. Where nothing else in a loop touches the accumulator, the wait sinks into the next trip:
+
+    for { wait full; gemm; release }  ->  for { wait full; gemm; gemm_wait 1; release the previous slot }
+                                          gemm_wait 0; release the last slot
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import tile
+from tilec.ir import control
+from tilec.ir import scalars as s
+from tilec.ir.attributes import set_attr
+from tilec.ir.structure import Op, after, blocks_of, home_of, is_inside, statements, walk
+from tilec.ir.types import BufferType, buffer_type
+from tilec.ir.windows import root_of
+from tilec.target import Target
+
+from .analysis.effects import accesses_in
+from .analysis.gemms import choose_implementation
+from .analysis.uniformity import terminator_of
+from .passes import is_enabled, kernel_pass
+
+# Other threads may go on to overwrite an operand after one of these.
+_HANDOVERS = ("tile.barrier", "tile.mbarrier_arrive", "tile.mbarrier_wait", "tile.gemm_wait")
+
+
+@dataclass
+class _InFlight:
+    gemm: Op
+    releases: list[Op] = field(default_factory=list)
+
+    @property
+    def roots(self) -> set[Op]:
+        return {access.root for access in accesses_in(self.gemm)}
+
+    def is_disturbed_by(self, op: Op) -> bool:
+        chained = op.name == "tile.gemm" and "asynchronous" in op.attributes and op.c == self.gemm.c
+        result, roots = root_of(self.gemm.c), self.roots
+        for access in accesses_in(op):
+            if access.root == result and chained:
+                continue
+            if access.root == result or (access.writes and (access.root in roots or access.scope == "shared")):
+                return True
+        return False
+
+
+@kernel_pass("tile-overlap-gemms")
+def overlap_gemms(kernel: Op, target: Target) -> None:
+    """Leaves gemms in flight until their results or operands are needed."""
+    by_hand = any("asynchronous" in op.attributes for op in walk(kernel, "tile.gemm"))
+    blocks: dict[ir.Block, set[Op]] = {}
+    for op in walk(kernel, "tile.gemm"):
+        implementation = choose_implementation(op, target)
+        if implementation is not None and implementation.asynchronous and "asynchronous" not in op.attributes:
+            set_attr(op, "asynchronous", True)
+            blocks.setdefault(op.operation.block, set()).add(op)
+    for block, gemms in blocks.items():
+        if is_enabled(kernel, "gemm_overlap") and not by_hand:
+            _sink_waits(kernel, block, gemms)
+        else:
+            for gemm in gemms:
+                with after(gemm):
+                    _finish([_InFlight(gemm)], 1)
+
+
+def _finish(flying: list[_InFlight], count: int) -> None:
+    """Waits, at the insertion point, for the oldest `count` gemms, and releases what they read."""
+    done = flying[:count]
+    del flying[:count]
+    # An accumulator is free once the last gemm of its chain is.
+    results = dict.fromkeys(each.gemm.c for each in done if all(later.gemm.c != each.gemm.c for later in flying))
+    wait = tile.GemmWaitOp(len(flying), list(results), loc=done[-1].gemm.location)
+    for release in reversed([release for each in done for release in each.releases]):
+        release.move_after(wait)
+
+
+def _is_ring_step(op: Op) -> bool:
+    """Whether `op` waits for or releases a ring that its block steps through just once."""
+    if op.name not in ("tile.mbarrier_wait", "tile.mbarrier_arrive"):
+        return False
+    beside = [each for top in statements(op.operation.block) for each in walk(top, op.name)]
+    releases = [each for top in statements(op.operation.block) for each in walk(top, "tile.mbarrier_arrive")]
+    ringed = any(len(release.releases) and release.index == op.index for release in releases)
+    return ringed and sum(each.barriers == op.barriers for each in beside) == 1
+
+
+def _sink_waits(kernel: Op, block: ir.Block, gemms: set[Op]) -> None:
+    flying: list[_InFlight] = []
+    for op in statements(block):
+        if not flying and op not in gemms:
+            continue
+        if _is_ring_step(op):
+            roots = {root_of(buffer) for buffer in op.releases} if op.name == "tile.mbarrier_arrive" else set()
+            if readers := [each for each in flying if each.roots & roots]:
+                readers[-1].releases.append(op)
+            continue
+        hands_over = walk(op, *_HANDOVERS) or (op not in gemms and walk(op, "tile.gemm"))
+        count = max((n + 1 for n, each in enumerate(flying) if hands_over or each.is_disturbed_by(op)), default=0)
+        if count:
+            with ir.InsertionPoint(op):
+                _finish(flying, count)
+        if op in gemms:
+            flying.append(_InFlight(op))
+    owner = block.owner.opview
+    if flying and owner.name == "scf.for" and _can_cross_trips(owner, flying, gemms):
+        with owner.location:
+            _carry_over(kernel, owner, flying)
+    elif flying:
+        with ir.InsertionPoint(terminator_of(block) if owner.name.startswith("scf.") else block):
+            _finish(flying, len(flying))
+
+
+def _can_cross_trips(loop: Op, flying: list[_InFlight], gemms: set[Op]) -> bool:
+    if len(flying) != len(gemms) or any(is_inside(home_of(each.gemm.c), loop) for each in flying):
+        return False
+    if any(buffer_type(release.barriers).size < 2 for each in flying for release in each.releases):
+        return False
+    for op in statements(blocks_of(loop)[0]):
+        hands_over = walk(op, *_HANDOVERS) and not _is_ring_step(op)
+        if hands_over or any(each.is_disturbed_by(op) for each in flying):
+            return False
+    return True
+
+
+def _carry_over(kernel: Op, loop: Op, flying: list[_InFlight]) -> None:
+    releases = [release for each in flying for release in each.releases]
+    held = [control.allocate(kernel, "held slot", BufferType((1,), "i32", "local")) for _ in releases]
+    with ir.InsertionPoint(loop):
+        for slot in held:
+            control.store(s.constant(-1), slot, [0])
+
+    def release_held() -> None:
+        for release, slot in zip(releases, held):
+            index = control.load(slot, [0])
+            tile.MbarrierArriveOp(
+                release.barriers, index, [], mask=s.compare("sge", index, 0), per_warp=True, loc=release.location
+            )
+
+    with ir.InsertionPoint(terminator_of(loop.body)):
+        tile.GemmWaitOp(len(flying), [], loc=flying[-1].gemm.location)
+        release_held()
+        for release, slot in zip(releases, held):
+            control.store(release.index, slot, [0])
+    with after(loop):
+        tile.GemmWaitOp(0, list(dict.fromkeys(each.gemm.c for each in flying)), loc=flying[-1].gemm.location)
+        release_held()
+    for release in releases:
+        release.erase()

@@ -1,0 +1,29 @@
+"""Points the accesses of an op at another buffer."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec.ir.structure import Op, home_of, substitute
+from tilec.ir.types import buffer_type
+
+from .analysis.effects import accesses_in
+
+
+def rebased(value: ir.Value, buffer: ir.Value) -> ir.Value:
+    """Builds the same views and slice as `value` has, over `buffer`, which may be of another scope."""
+    op = home_of(value)
+    if op.name in ("tile.alloc", "tile.tensor"):
+        return buffer
+    source = rebased(op.source, buffer)
+    copy = op.operation.clone()
+    copy.operands[0] = source
+    copy.result.set_type(buffer_type(value)._replace(scope=buffer_type(buffer).scope).to_ir())
+    return copy.result
+
+
+def redirect(op: Op, root: Op, buffer: ir.Value) -> None:
+    """Makes `op`, and the ops inside it, use `buffer` wherever they use the buffer that `root` made."""
+    for access in accesses_in(op):
+        if access.root == root:
+            with ir.InsertionPoint(access.op):
+                substitute(access.op, {access.buffer: rebased(access.buffer, buffer)})

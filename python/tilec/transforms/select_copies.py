@@ -1,0 +1,92 @@
+"""Chooses the copies that the target's copy engine does, and marks them `instruction = "tma"`.
+
+A load goes to the engine if a producer can run it ahead, and a store if the kernel does not read the tensor back.
+"""
+
+from __future__ import annotations
+
+from tilec.ir.attributes import get_attr, set_attr
+from tilec.ir.diagnostics import PassError, remark
+from tilec.ir.structure import Op, walk
+from tilec.ir.windows import root_of, scope_of
+from tilec.target import Target
+
+from .analysis.channels import CannotRunAhead, Dependences, Episode, channel_of
+from .analysis.effects import accesses_in, by_root, storage_of
+from .passes import is_enabled, kernel_pass
+
+BULK = "tma"
+
+
+def specialization_refusal(kernel: Op, target: Target) -> str | None:
+    """Why no producer threads can be added to `kernel`."""
+    threads = kernel.threads.value
+    if not is_enabled(kernel, "warp_specialization") or not is_enabled(kernel, "barriers"):
+        return "warp specialization is switched off"
+    if threads % target.role_size or threads + target.role_size > target.max_threads:
+        return f"a block of {threads} threads cannot take {target.role_size} producer threads"
+    if walk(kernel, "tile.threads", "tile.mbarrier_wait"):
+        return "the kernel has warp roles or mbarriers of its own"
+    return None
+
+
+def store_refusal(kernel: Op, tensor: Op) -> str | None:
+    """Why stores to `tensor` cannot be left to finish in their own time."""
+    if not is_enabled(kernel, "tma_store") or not is_enabled(kernel, "barriers"):
+        return "bulk stores are switched off"
+    accesses = accesses_in(kernel, "global")
+    if len({access.op for access in accesses if storage_of(access.root) == storage_of(tensor)}) > 1:
+        return f"the kernel touches '{tensor.label.value}' elsewhere too"
+    if any(access.op.name == "tile.atomic" or "order" in access.op.attributes for access in accesses):
+        return "an atomic operation may publish the result"
+    return None
+
+
+def _refusal(copy: Op, target: Target) -> str | None:
+    for option in ("disable_tma", "loop_layout", "coalesced_width", "asynchronous"):
+        if option in copy.attributes:
+            return f"it sets {option}"
+    if get_attr(copy, "prefer_instruction", BULK) != BULK:
+        return "it asks for another instruction"
+    return target.bulk_copy_refusal(copy.source, copy.destination, get_attr(copy, "combiner"))
+
+
+@kernel_pass("tile-select-copies")
+def select_copies(kernel: Op, target: Target) -> None:
+    """Chooses the copies that the copy engine does."""
+    for copy in walk(kernel, "tile.copy"):
+        demand = get_attr(copy, "prefer_instruction")
+        scopes = scope_of(copy.source), scope_of(copy.destination)
+        if demand == BULK:
+            if reason := _refusal(copy, target):
+                raise PassError(copy, f"this copy cannot use TMA: {reason}")
+            set_attr(copy, "instruction", BULK)
+        elif demand == "cp_async" and scopes != ("global", "shared"):
+            raise PassError(copy, "an asynchronous copy goes from global to shared memory")
+        elif scopes == ("shared", "global") and "combiner" not in copy.attributes:
+            if not _refusal(copy, target) and not store_refusal(kernel, root_of(copy.destination)):
+                set_attr(copy, "instruction", BULK)
+    if target.has_bulk_copies:
+        _select_loads(kernel, target)
+
+
+def _select_loads(kernel: Op, target: Target) -> None:
+    dependences, chosen = Dependences(kernel), []
+    for root, accesses in by_root(accesses_in(kernel, "shared")).items():
+        loads = [a.op for a in accesses if a.writes and a.op.name == "tile.copy" and scope_of(a.op.source) == "global"]
+        try:
+            if reason := specialization_refusal(kernel, target):
+                raise CannotRunAhead(reason)
+            episodes = channel_of(accesses)
+            for episode in episodes:
+                if reason := _refusal(episode.fill, target) if episode.fill in loads else "a loop fills the buffer too":
+                    raise CannotRunAhead(reason)
+            dependences.needed_by(loads, kernel, other_threads=True)
+            chosen += episodes
+        except CannotRunAhead as reason:
+            for load in loads:
+                if Episode(root, load).loop is not None and "instruction" not in load.attributes:
+                    remark(load, f"no producer loads '{root.label.value}' by TMA: {reason}")
+    if any(episode.loop is not None for episode in chosen):
+        for episode in chosen:
+            set_attr(episode.fill, "instruction", BULK)

@@ -1,0 +1,133 @@
+"""Moves the scheduled bulk loads of a kernel to a producer role, on threads added after the user's own.
+
+Each buffer becomes a ring with a `full` and an `empty` mbarrier for each version. Both roles follow the kernel's own
+control flow and count through the ring alike, so loops of any length, skipped iterations and nested loops stay in step:
+
+    producer:  wait empty[slot], phase ^ 1;  bulk copy into version slot, signalling full[slot]
+    consumer:  wait full[slot], phase  before the first use;  arrive on empty[slot]  after the last
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import tile
+from tilec.ir import control
+from tilec.ir import scalars as s
+from tilec.ir.attributes import get_attr, set_attr
+from tilec.ir.structure import Op, after, body_of, move_into, statements
+from tilec.ir.types import BufferType, buffer_type
+from tilec.ir.windows import root_of
+from tilec.target import Target
+
+from .analysis.channels import Dependences, Episode, channel_of, clone_part
+from .analysis.effects import accesses_in, by_root
+from .analysis.footprint import bytes_without_reuse
+from .passes import is_enabled, kernel_pass
+from .persist_blocks import producer_copies
+from .redirect import rebased, redirect
+
+# What a thread needs besides its fragments, for addresses, counters and temporaries.
+_SCALAR_REGISTERS = 40
+
+
+def new_mbarriers(kernel: Op, label: str, count: int, arrivals: int) -> ir.Value:
+    counts = ir.DenseI64ArrayAttr.get([arrivals] * count)
+    return control.allocate(kernel, label, BufferType((count,), "i64", "mbarrier"), arrivals=counts)
+
+
+def new_counter(kernel: Op, label: str, start: int = 0) -> ir.Value:
+    """A variable of each thread, set when the kernel starts."""
+    counter = control.allocate(kernel, label, BufferType((1,), "i32", "local"))
+    with after(counter.owner):
+        control.store(s.constant(start), counter, [0])
+    return counter
+
+
+@kernel_pass("tile-specialize-warps")
+def specialize_warps(kernel: Op, target: Target) -> None:
+    """Moves scheduled bulk loads to a producer role."""
+    roots = dict.fromkeys(root_of(copy.destination) for copy in producer_copies(kernel))
+    if not roots:
+        return
+    accesses = by_root(accesses_in(kernel, "shared"))
+    # Buffers that are filled side by side, and first and last used by the same statements, share their barriers.
+    rings: dict[Hashable, list[list[Episode]]] = {}
+    for root in roots:
+        episodes = channel_of(accesses[root])
+        key = get_attr(root, "versions"), *((episode.uses[0], episode.uses[-1]) for episode in episodes)
+        rings.setdefault(key, []).append(episodes)
+    producing: list[Op] = []
+    for buffers in rings.values():
+        producing += _build_ring(kernel, buffers, kernel.threads.value // target.warp_size)
+    _split_roles(kernel, producing, target)
+
+
+def _build_ring(kernel: Op, buffers: list[list[Episode]], warps: int) -> list[Op]:
+    """Writes both roles' steps into the sequential program, and returns those of the producer."""
+    roots = [episodes[0].root for episodes in buffers]
+    label, depth = "+".join(root.label.value for root in roots), get_attr(roots[0], "versions")
+    full = new_mbarriers(kernel, f"{label}.full", depth, len(roots))
+    empty = new_mbarriers(kernel, f"{label}.empty", depth, warps)
+    slots, phases = new_counter(kernel, f"{label}.slot"), new_counter(kernel, f"{label}.phase")
+    producing = []
+    for together in zip(*buffers):
+        first = together[0].fill
+        for episode in together:
+            first = episode.fill if episode.fill.is_before_in_block(first) else first
+        with ir.InsertionPoint(first), first.location:
+            slot, phase = control.load(slots, [0]), control.load(phases, [0])
+            wraps = s.compare("eq", slot, depth - 1)
+            control.store(s.select(wraps, 0, s.add(slot, 1)), slots, [0])
+            control.store(s.select(wraps, s.xor(phase, 1), phase), phases, [0])
+            versions = [tile.version(root.result.type, root.result, slot) for root in roots]
+            producing.append(tile.MbarrierWaitOp(empty, slot, s.xor(phase, 1)))
+        uses = together[0].uses
+        with ir.InsertionPoint(uses[0]), uses[0].location:
+            tile.MbarrierWaitOp(full, slot, phase)
+        with after(uses[-1]), uses[-1].location:
+            tile.MbarrierArriveOp(empty, slot, versions, per_warp=True)
+        for episode, version in zip(together, versions):
+            copy = episode.fill
+            with ir.InsertionPoint(copy), copy.location:
+                destination = rebased(copy.destination, version)
+                hint = copy.eviction_policy
+                producing.append(
+                    tile.BulkCopyOp(
+                        copy.source, destination, barriers=full, index=slot, arrive=True, eviction_policy=hint
+                    )
+                )
+            copy.erase()
+            for use in episode.uses:
+                redirect(use, episode.root, version)
+    return producing
+
+
+def _split_roles(kernel: Op, producing: list[Op], target: Target) -> None:
+    needed = Dependences(kernel).needed_by(producing, kernel, other_threads=True)
+    program = [op for op in statements(body_of(kernel)) if op.name != "tile.alloc"]
+    users, producers = kernel.threads.value, target.role_size
+    set_attr(kernel, "threads", users + producers)
+    with ir.InsertionPoint(body_of(kernel)):
+        producer, consumer = tile.ThreadsOp(users, users + producers), tile.ThreadsOp(0, users)
+    with ir.InsertionPoint(control.new_region(producer)), ir.InsertionPoint(control.new_region(tile.ElectedOp())):
+        clone_part(program, needed, {})
+    for op in producing:
+        op.erase()
+    move_into(control.new_region(consumer), program)
+    blocks = get_attr(kernel, "min_blocks_per_sm") or _blocks_that_fit(kernel, users, target)
+    set_attr(kernel, "min_blocks_per_sm", blocks)
+    wishes = get_attr(kernel, "consumer_registers"), get_attr(kernel, "producer_registers")
+    if is_enabled(kernel, "register_budgets") and (budgets := target.role_registers(users, producers, blocks, *wishes)):
+        set_attr(consumer, "registers", budgets[0])
+        set_attr(producer, "registers", budgets[1])
+
+
+def _blocks_that_fit(kernel: Op, users: int, target: Target) -> int:
+    """Two blocks hide each other's epilogues, if each has room for its buffers and its fragments."""
+    fragments = {access.root for access in accesses_in(kernel, "fragment")}
+    words = sum(get_attr(root, "layout").extent * buffer_type(root.result).bits / 32 for root in fragments)
+    budgets = target.role_registers(users, target.role_size, 2)
+    fits = budgets is not None and words + _SCALAR_REGISTERS <= budgets[0]
+    return 2 if fits and 2 * bytes_without_reuse(kernel) + 1024 <= target.shared_capacity else 1
