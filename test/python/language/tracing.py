@@ -8,12 +8,12 @@ import tilec.language as T
 from tilec.errors import CompileError
 
 
-def traced(body, threads=128):
+def traced(body, threads=128, blocks=4):
     """A program whose one launch runs `body` as a macro on a float32 (64, 64) tensor and an int32 (64,) one."""
 
     @T.prim_func
     def main(A: T.Tensor((64, 64), T.float32), N: T.Tensor((64,), T.int32)):
-        with T.Kernel(4, threads=threads):
+        with T.Kernel(blocks, threads=threads):
             T.macro(body)(A, N)
 
     return main
