@@ -43,6 +43,10 @@ PYBIND11_MODULE(_tilec, module) {
   module.def("load_dialects",
              [](py::handle context) { tilecLoadDialects(mlirPythonCapsuleToContext(capsuleOf(context).ptr())); });
 
+  module.def("address_of", [](py::handle operation) {
+    return reinterpret_cast<uintptr_t>(mlirPythonCapsuleToOperation(capsuleOf(operation).ptr()).ptr);
+  });
+
   module.def("register_pass", [](const char *name, const char *summary, py::function run) {
     tilecRegisterPass(name, summary, runPass, run.release().ptr());
   });

@@ -175,9 +175,19 @@ LogicalResult LayoutAttr::verify(ErrorFn error, ArrayRef<int64_t> shape, int64_t
 int64_t LayoutAttr::getThreadEnd() const {
   if (getTable())
     return getTable().getType().getDimSize(0);
+  ArrayRef<int64_t> digits = getThread();
+  // Later slots lie further out, so a thread whose first slot is a hole holds nothing.
+  auto holdsNothing = [&](int64_t thread) {
+    SmallVector<int64_t> room(getShape());
+    for (size_t i = 0; i < digits.size(); thread /= digits[i], i += 3)
+      room[digits[i + 2]] -= thread % digits[i] * digits[i + 1];
+    return *llvm::min_element(room) < 1;
+  };
   int64_t count = 1;
-  for (size_t i = 0; i < getThread().size(); i += 3)
-    count *= getThread()[i];
+  for (size_t i = 0; i < digits.size(); i += 3)
+    count *= digits[i];
+  while (count > 1 && holdsNothing(count - 1))
+    --count;
   return getFirst() + count;
 }
 

@@ -11,6 +11,8 @@ IR_VERSION = 1
 
 # Upstream makes `name` a function's symbol. Passes rely on it being the op's name, as it is for every other op.
 del func.FuncOp.name
+# Upstream compares ops by identity but hashes their contents, which loses an op in a set as soon as it is changed.
+ir.OpView.__base__.__hash__ = lambda op: _tilec.address_of(op)
 
 
 def new_context() -> ir.Context:

@@ -113,9 +113,9 @@ def _split_roles(kernel: Op, producing: list[Op], target: Target) -> None:
         producer, consumer = tile.ThreadsOp(users, users + producers), tile.ThreadsOp(0, users)
     with ir.InsertionPoint(control.new_region(producer)), ir.InsertionPoint(control.new_region(tile.ElectedOp())):
         clone_part(program, needed, {})
+    move_into(control.new_region(consumer), program)
     for op in producing:
         op.erase()
-    move_into(control.new_region(consumer), program)
     blocks = get_attr(kernel, "min_blocks_per_sm") or _blocks_that_fit(kernel, users, target)
     set_attr(kernel, "min_blocks_per_sm", blocks)
     wishes = get_attr(kernel, "consumer_registers"), get_attr(kernel, "producer_registers")
