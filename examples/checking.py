@@ -1,0 +1,45 @@
+"""What the examples share to check themselves. They run on the GPU if there is one, and in the simulator otherwise."""
+
+import torch
+
+ON_GPU = torch.cuda.is_available()
+
+# The error of a float32 sum of up to 2^14 terms, relative to its size: a unit of 2^-23 for each, in a random walk.
+FLOAT32_SUM_ERROR = 2**-16
+
+
+def random(*shape, dtype=torch.float16):
+    return torch.randn(shape).to(dtype)
+
+
+def launch(function, *args, **options):
+    """Calls an eager function with CPU tensors, and returns CPU tensors."""
+    if not ON_GPU:
+        return function.simulate(*args, **options)
+    results = function(*(arg.cuda() if isinstance(arg, torch.Tensor) else arg for arg in args), **options)
+    return [result.cpu() for result in results] if isinstance(results, list) else results.cpu()
+
+
+def assert_close(result, expected, through=None):
+    """Allows one rounding to the result's dtype, and the error of the sums that led to it.
+
+    `through` is the dtype of the sums' terms, if a kernel rounds them to less than float32. Such an error has the size
+    of the terms however small their sum, so it is measured against the row, or the whole tensor if that is larger.
+    """
+    assert result.shape == expected.shape, f"the shape is {tuple(result.shape)}, not {tuple(expected.shape)}"
+    expected = expected.double()
+    size = torch.maximum(expected.abs().amax(-1, keepdim=True), expected.square().mean().sqrt())
+    limits = torch.finfo(result.dtype)
+    allowed = limits.eps / 2 * expected.abs().clamp(min=limits.smallest_normal)
+    allowed += (torch.finfo(through).eps if through else FLOAT32_SUM_ERROR) * size
+    wrong = ~((result.double() - expected).abs() <= allowed)
+    if wrong.any():
+        first = tuple(wrong.nonzero()[0].tolist())
+        raise AssertionError(
+            f"{wrong.sum()} of {wrong.numel()} elements are wrong; "
+            f"the first, at {first}, is {result[first].item():.6g} and not {expected[first].item():.6g}"
+        )
+
+
+def report(what):
+    print(f"{what} matches PyTorch {'on the GPU' if ON_GPU else 'in the simulator'}")
