@@ -60,7 +60,8 @@ def expand(op: Op) -> Op:
     extents = [destination.shape[dim] for dim in destination.long_dims] or [1]
     with ir.InsertionPoint(op), op.location:
         loop = control.new_parallel(extents)
-        copy_attrs(op, loop, ("coalesced_width", "disable_tma", "eviction_policy", "asynchronous"))
+        options = "coalesced_width", "disable_tma", "eviction_policy", "prefer_instruction", "asynchronous"
+        copy_attrs(op, loop, options)
         if (layout := get_attr(op, "loop_layout")) is not None:
             if [extent for extent in layout.shape if extent != 1] != [extent for extent in extents if extent != 1]:
                 raise PassError(op, f"loop_layout has shape {layout.shape}, and the copy runs over {tuple(extents)}")

@@ -6,7 +6,7 @@ loop stays on the threads that use its buffer, and starts `stages - 1` iteration
 
 from __future__ import annotations
 
-from tilec.ir.attributes import set_attr
+from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.diagnostics import remark
 from tilec.ir.structure import Op, enclosing
 from tilec.target import Target
@@ -53,6 +53,8 @@ def _check_one_role(kernel: Op, episodes: list[Episode], dependences: Dependence
         raise CannotRunAhead("the loop fills the buffer more than once")
     for episode in episodes:
         loop = episode.loop
+        if get_attr(episode.fill, "prefer_instruction") == "sync":
+            raise CannotRunAhead("it asks for ordinary loads")
         if loop is None or episode.depth < 2 or episode.fill.name != "tile.parallel":
             raise CannotRunAhead("the buffer is also filled outside a pipelined loop")
         if enclosing(episode.fill, "scf.for", "scf.while") != loop or loop.name != "scf.for":

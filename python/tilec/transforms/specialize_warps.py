@@ -84,9 +84,12 @@ def _build_ring(kernel: Op, buffers: list[list[Episode]], warps: int) -> list[Op
             versions = [tile.version(root.result.type, root.result, slot) for root in roots]
             producing.append(tile.MbarrierWaitOp(empty, slot, s.xor(phase, 1)))
         uses = together[0].uses
+        stored = any(_is_stored(episode) for episode in together)
         with ir.InsertionPoint(uses[0]), uses[0].location:
             tile.MbarrierWaitOp(full, slot, phase)
         with after(uses[-1]), uses[-1].location:
+            if stored:
+                tile.CopyWaitOp(0, [], bulk=True)
             tile.MbarrierArriveOp(empty, slot, versions, per_warp=True)
         for episode, version in zip(together, versions):
             copy = episode.fill
@@ -102,6 +105,12 @@ def _build_ring(kernel: Op, buffers: list[list[Episode]], warps: int) -> list[Op
             for use in episode.uses:
                 redirect(use, episode.root, version)
     return producing
+
+
+def _is_stored(episode: Episode) -> bool:
+    """Whether a bulk store reads the buffer, and so may still be doing it after the last use."""
+    accesses = [access for use in episode.uses for access in accesses_in(use, "shared")]
+    return any(access.root == episode.root and access.op.name in ("tile.copy", "tile.bulk_copy") for access in accesses)
 
 
 def _split_roles(kernel: Op, producing: list[Op], target: Target) -> None:
