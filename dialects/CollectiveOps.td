@@ -33,20 +33,26 @@ def Tile_FillOp : Tile_Op<"fill"> {
   let hasVerifier = 1;
 }
 
-def Tile_GemmOp : Tile_Op<"gemm"> {
+def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
   let summary = "Adds the matrix product of two tiles to a third";
   let description = [{
     Leading extents of 1 are ignored. Where `clear` is true the product replaces the accumulator. `exact` keeps
     float32 operands at full precision. `instruction` names the implementation that the target chose. An
     `asynchronous` gemm owns its operands until the `tile.gemm_wait` that covers it.
+
+    With `metadata`, `a` is sparse: it holds the half of each row that is kept, and each nibble of a row of
+    `metadata` gives the positions of the two values kept of four (of the one kept of two, for float32).
   }];
   let arguments = (ins Arg<Tile_BufferType, "", [MemRead]>:$a, Arg<Tile_BufferType, "", [MemRead]>:$b,
                        Arg<Tile_BufferType, "", [MemRead, MemWrite]>:$c, Optional<I1>:$clear,
-                       UnitAttr:$transpose_a, UnitAttr:$transpose_b, OptionalAttr<Tile_PolicyAttr>:$policy,
+                       Arg<Optional<Tile_BufferType>, "", [MemRead]>:$metadata,
+                       UnitAttr:$transpose_a, UnitAttr:$transpose_b, UnitAttr:$transpose_metadata,
+                       OptionalAttr<Tile_PolicyAttr>:$policy,
                        UnitAttr:$exact, OptionalAttr<StrAttr>:$instruction, UnitAttr:$asynchronous);
   let assemblyFormat = [{
     $a `,` $b `into` $c (`clear` $clear^)? attr-dict
     `:` qualified(type($a)) `,` qualified(type($b)) `into` qualified(type($c))
+    (`metadata` $metadata^ `:` qualified(type($metadata)))?
   }];
   let hasVerifier = 1;
 }

@@ -223,8 +223,13 @@ LogicalResult FillOp::verify() {
 }
 
 LogicalResult GemmOp::verify() {
-  SmallVector<std::pair<int64_t, int64_t>, 3> shapes;
-  for (auto [operand, transposed] : {std::pair{getA(), getTransposeA()}, {getB(), getTransposeB()}, {getC(), false}}) {
+  SmallVector<std::pair<int64_t, int64_t>, 4> shapes;
+  for (auto [operand, transposed] : {std::pair{getA(), getTransposeA()},
+                                     {getB(), getTransposeB()},
+                                     {getC(), false},
+                                     {getMetadata(), getTransposeMetadata()}}) {
+    if (!operand)
+      continue;
     ArrayRef<int64_t> shape = operand.getType().getShape();
     if (shape.size() < 2 || ShapedType::isDynamicShape(shape) || ShapedType::getNumElements(shape.drop_back(2)) != 1)
       return emitOpError("needs matrices: static shapes whose leading extents are 1");
@@ -232,6 +237,15 @@ LogicalResult GemmOp::verify() {
     shapes.push_back({shape[transposed], shape[!transposed]});
   }
   auto [a, b, c] = std::tie(shapes[0], shapes[1], shapes[2]);
+  if (getMetadata()) {
+    a.second *= 2;
+    auto word = dyn_cast<IntegerType>(getMetadata().getType().getElementType());
+    int64_t group = getA().getType().getElementType().isF32() ? 2 : 4;
+    if (!word || word.getWidth() < 8 || shapes[3].first != a.first ||
+        shapes[3].second * word.getWidth() / 4 * group != a.second)
+      return emitOpError() << "needs integer metadata with a nibble for every " << group << " elements of a "
+                           << a.first << "x" << a.second << " matrix";
+  }
   if (a.second != b.first || a.first != c.first || b.second != c.second)
     return emitOpError() << "cannot multiply " << a.first << "x" << a.second << " by " << b.first << "x" << b.second
                          << " into " << c.first << "x" << c.second;
@@ -251,7 +265,19 @@ LogicalResult ReduceOp::verify() {
   return verifyCollective(*this);
 }
 
-LogicalResult MbarrierArriveOp::verify() { return verifyMbarriers(*this, getBarriers().getType()); }
+LogicalResult MbarrierArriveOp::verify() {
+  if (getAfterMoves() && (getBlock() || getPerWarp()))
+    return emitOpError("can arrive after moves only for each thread, and in its own block");
+  return verifyMbarriers(*this, getBarriers().getType());
+}
+
+LogicalResult RemoteStoreOp::verify() {
+  if (getBuffer().getType().getScope() != Scope::k_shared)
+    return emitOpError("needs a shared buffer");
+  return verifyAccess(*this, getValue().getType());
+}
+
+LogicalResult MbarrierExpectOp::verify() { return verifyMbarriers(*this, getBarriers().getType()); }
 LogicalResult MbarrierWaitOp::verify() { return verifyMbarriers(*this, getBarriers().getType()); }
 
 LogicalResult BulkCopyOp::verify() {
@@ -261,6 +287,8 @@ LogicalResult BulkCopyOp::verify() {
   if (!(getBarriers() ? load : store) || source.getElementType() != destination.getElementType())
     return emitOpError("must load from global to shared memory with an mbarrier, or store back without one, "
                        "and keep the element type");
+  if (getMulticast() && (!load || getArrive() || *getMulticast() < 1 || *getMulticast() > 0xffff))
+    return emitOpError("can multicast only a load that does not arrive, to some of 16 blocks");
   if (load && failed(verifyMbarriers(*this, getBarriers().getType())))
     return failure();
   return verifySameTile(*this, source, destination);

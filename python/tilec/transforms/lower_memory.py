@@ -7,9 +7,10 @@ All shared buffers lie in one array, whose size is given at launch.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import llvm
+from tilec._mlir.dialects import arith, llvm
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, int_attr
@@ -72,6 +73,24 @@ def _index_in_bounds(index: s.Int, depth: int = 8) -> s.Int:
     return _unwrapping(op.name, _index_in_bounds(op.lhs, depth - 1), _index_in_bounds(op.rhs, depth - 1))
 
 
+def element_offset(window: Window, indices: Sequence[s.Int], integers: Integers, swizzled: bool = True) -> s.Int:
+    """How many elements from the start of its buffer an element lies. A fragment's one index is a slot."""
+    if window.scope == "fragment":
+        return indices[0]
+    if window.scope != "global":
+        indices = [s.resize(s.known(index), 32) for index in indices]
+        return offset_in(window.layout or memory.linear(window.type.shape), indices, swizzled)
+    sizes, strides = (list(map(s.known, values)) for values in (window.root.sizes, window.root.strides))
+    spans = [(integers.bounds(size).high, integers.bounds(stride)) for size, stride in zip(sizes, strides)]
+    small = sum(size * max(stride.high, -stride.low) for size, stride in spans) < 2**31
+    offset: s.Int = 0
+    for index, stride in zip(indices, strides):
+        index = s.resize(_index_in_bounds(index), 32 if small else 64)
+        stride = stride if small else s.resize(stride, 64)
+        offset = _unwrapping("arith.addi", offset, _unwrapping("arith.muli", index, stride))
+    return offset
+
+
 class _Memory:
     def __init__(self, kernel: Op) -> None:
         self.kernel, self.integers = kernel, Integers()
@@ -99,28 +118,13 @@ class _Memory:
         return self._bases[root]
 
     def address(self, window: Window, indices: Sequence[s.Int], swizzled: bool = True) -> ir.Value:
-        """The address of an element; a fragment's one index is a slot."""
+        """The address of an element, or of the byte that holds it."""
         type_, base = window.type, self._base(window.root)
-        if type_.bits < 8 and type_.scope in ("global", "shared"):
-            raise PassError(window.root, f"'{window.label}' packs several elements in a byte, which is not supported")
-        if type_.scope == "global":
-            sizes, strides = (list(map(s.known, values)) for values in (window.root.sizes, window.root.strides))
-            spans = [
-                (self.integers.bounds(size).high, self.integers.bounds(stride)) for size, stride in zip(sizes, strides)
-            ]
-            small = sum(size * max(stride.high, -stride.low) for size, stride in spans) < 2**31
-            offset: s.Int = 0
-            for index, stride in zip(indices, strides):
-                index = s.resize(_index_in_bounds(index), 32 if small else 64)
-                stride = stride if small else s.resize(stride, 64)
-                offset = _unwrapping("arith.addi", offset, _unwrapping("arith.muli", index, stride))
-        elif type_.scope == "fragment":
-            offset = indices[0]
-        else:
-            indices = [s.resize(s.known(index), 32) for index in indices]
-            offset = offset_in(window.layout or memory.linear(type_.shape), indices, swizzled)
-            if window.version is not None:
-                base = advance(base, s.mul(s.known(window.version), version_bytes(window.root)))
+        offset = element_offset(window, indices, self.integers, swizzled)
+        if window.version is not None:
+            base = advance(base, s.mul(s.known(window.version), version_bytes(window.root)))
+        if type_.bits < 8 and type_.scope != "fragment":
+            offset = offset >> 1 if isinstance(offset, int) else arith.shrsi(offset, s.constant(1, offset.type))
         return advance(base, offset, _stored_as(type_.element))
 
     def lower(self, op: Op) -> list[ir.Value]:
@@ -150,6 +154,11 @@ def fenced(order: str, scope: str, before: bool) -> None:
         llvm.fence(strength, syncscope=_sync_scope(scope))
 
 
+def relaxed(scope: str) -> dict[str, Any]:
+    """The options that make an LLVM access atomic, with no order."""
+    return {"ordering": llvm.AtomicOrdering.monotonic, "syncscope": _sync_scope(scope)}
+
+
 def _sync_scope(scope: str) -> str:
     return "device" if scope == "global" else "block"
 
@@ -163,7 +172,7 @@ def _access(op: Op, address: ir.Value, window: Window) -> ir.Value | None:
         value = s.create("arith.extui", stored, value)
     options = {"alignment": int_attr(min(lanes * max(bits_of(element) // 8, 1), 16))}
     if order or op.name == "tile.atomic":
-        options |= {"ordering": llvm.AtomicOrdering.monotonic, "syncscope": _sync_scope(window.scope)}
+        options |= relaxed(window.scope)
     fenced(order, window.scope, before=True)
     if op.name == "tile.atomic":
         result = llvm.atomicrmw(_atomic_kind(op, element), address, value, **options)

@@ -10,12 +10,14 @@ from tilec.transforms.infer_layouts import infer_layouts
 from tilec.transforms.insert_barriers import insert_barriers
 from tilec.transforms.layout_shared import layout_shared
 from tilec.transforms.lower_memory import lower_memory
+from tilec.transforms.lower_narrow_floats import lower_narrow_floats
 from tilec.transforms.lower_parallel import lower_parallel
 from tilec.transforms.lower_reductions import lower_reductions
 from tilec.transforms.materialize_layouts import materialize_layouts
 from tilec.transforms.narrow_threads import narrow_threads
 from tilec.transforms.order_blocks import order_blocks
 from tilec.transforms.overlap_gemms import overlap_gemms
+from tilec.transforms.pack_elements import pack_elements
 from tilec.transforms.passes import CLEAN_UP, upstream
 from tilec.transforms.persist_blocks import persist_blocks
 from tilec.transforms.schedule_pipelines import schedule_pipelines
@@ -27,10 +29,15 @@ from tilec.transforms.split_buffers import split_buffers
 from tilec.transforms.stage_stores import stage_stores
 from tilec.transforms.start_bulk_copies import start_bulk_copies
 
+from .budget_registers import budget_registers
 from .lower_copies import lower_copies
 from .lower_gemms import lower_gemms
 from .lower_math import lower_math
+from .lower_mbarriers import lower_mbarriers
+from .lower_messages import lower_messages
+from .lower_narrow_types import lower_narrow_types
 from .lower_threads import lower_threads
+from .lower_warps import lower_warps
 from .outline import outline_kernels
 
 PASSES = (
@@ -66,9 +73,16 @@ PASSES = (
     lower_reductions,
     # Convert to NVVM.
     lower_gemms,
+    pack_elements,
     lower_copies,
+    budget_registers,
+    lower_messages,
+    lower_warps,
     lower_threads,
+    lower_mbarriers,
     lower_memory,
+    lower_narrow_types,
+    lower_narrow_floats,
     lower_math,
     outline_kernels,
     upstream("cse,convert-scf-to-cf,convert-to-llvm,reconcile-unrealized-casts"),

@@ -1,0 +1,66 @@
+"""Lowers what the chip has an instruction for among the ops on bytes: `tile.dot`, and from sm_89 conversions of fp8."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import llvm, nvvm, vector
+from tilec.ir import scalars as s
+from tilec.ir.structure import Op, replace, walk
+from tilec.ir.types import lanes_of, parse_type
+from tilec.target import Target
+from tilec.transforms.passes import kernel_pass
+
+_CONVERTED = ("f8E4M3FN", "f8E5M2")
+
+
+@kernel_pass("tile-nvvm-narrow-types")
+def lower_narrow_types(kernel: Op, target: Target) -> None:
+    """Lowers dot products of bytes to dp4a, and conversions of fp8 to cvt where the chip has it."""
+    for op in walk(kernel, *_LOWERINGS):
+        if op.name == "tile.dot" or (target.capability >= 89 and str(op.format.value) in _CONVERTED):
+            with ir.InsertionPoint(op), op.location:
+                lanes = _LOWERINGS[op.name](op)[: lanes_of(op.result)]
+                replace(op, lanes if len(lanes) == 1 else [vector.from_elements(op.result.type, lanes)])
+
+
+def _lanes(value: ir.Value) -> list[ir.Value]:
+    count = lanes_of(value)
+    return [value] if count == 1 else [vector.extract(value, [], [lane]) for lane in range(count)]
+
+
+def _pairs(value: ir.Value) -> list[list[ir.Value]]:
+    """`cvt` converts two values at a time, so a lone one goes in twice."""
+    lanes = _lanes(value)
+    return [(lanes[first : first + 2] * 2)[:2] for first in range(0, len(lanes), 2)]
+
+
+def _encode(op: Op) -> list[ir.Value]:
+    rounding = {"rnd": nvvm.FPRoundingMode.RN, "sat": nvvm.SaturationMode.SATFINITE}
+    halves = [
+        nvvm.convert_f32x2_to_f8x2(parse_type("i16"), high, low, op.format, **rounding)
+        for low, high in _pairs(op.value)
+    ]
+    return [lane for half in halves for lane in _lanes(llvm.bitcast(parse_type("i8", 2), half))]
+
+
+def _decode(op: Op) -> list[ir.Value]:
+    halves = [
+        nvvm.convert_f8x2_to_f16x2(parse_type("f16", 2), vector.from_elements(parse_type("i8", 2), pair), op.format)
+        for pair in _pairs(op.value)
+    ]
+    return [lane for pair in halves for lane in _lanes(s.convert(pair, "f16", "f32"))]
+
+
+def _dot(op: Op) -> list[ir.Value]:
+    signed = ir.Attribute.parse("#nvvm.dot_accumulate_type<signed>")
+    a, b = (
+        [vector.from_elements(parse_type("i8", 4), list(four)) for four in zip(*map(_lanes, operands))]
+        for operands in (op.a, op.b)
+    )
+    return [
+        nvvm.dot_accumulate_4way(total.type, left, signed, right, signed, total)
+        for left, right, total in zip(a, b, _lanes(op.sum))
+    ]
+
+
+_LOWERINGS = {"tile.encode": _encode, "tile.decode": _decode, "tile.dot": _dot}
