@@ -5,16 +5,25 @@ from __future__ import annotations
 import functools
 import os
 import sys
+import traceback
 
+import tilec.ir.context  # noqa: F401  (it adapts the bindings' op classes, as every pass expects)
 from tilec._mlir import ir
 from tilec._mlir._mlir_libs import _tilec
 from tilec.backends import all_targets, resolve_target
 from tilec.errors import CompileError
 from tilec.ir.diagnostics import PassError, remark_sink
+from tilec.target import Target
 from tilec.transforms.passes import Pass
 
 # The driver owns its contexts, and Python's wrapper of one would destroy it when collected.
 _contexts: list[ir.Context] = []
+
+
+def _target(flag: str, name: str) -> Target:
+    if not name:
+        raise CompileError(f'{flag} needs a target, as in --{flag}="target=sm_90a"')
+    return resolve_target(name)
 
 
 def _run(step: Pass, capsule: object, target_name: str) -> bool:
@@ -22,17 +31,28 @@ def _run(step: Pass, capsule: object, target_name: str) -> bool:
     _contexts.append(module.context)
     with module.context, module.location:
         try:
-            if not target_name:
-                raise CompileError(f'{step.name} needs a target, as in --{step.name}="target=sm_90a"')
-            step.run(module, resolve_target(target_name))
+            step.run(module, _target(step.name, target_name))
         except CompileError as error:
             (error.location if isinstance(error, PassError) else module.location).emit_error(error.message)
+            return False
+        except Exception as error:
+            module.location.emit_error(_unexpected(step, error))
             return False
     return True
 
 
+def _unexpected(step: Pass, error: Exception) -> str:
+    """IR that verifies may still lack what an earlier pass leaves, and a pass can trip over that anywhere."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    detail = ": ".join([type(error).__name__, *str(error).splitlines()[:1]])
+    return (
+        f"{step.name} cannot handle this IR; check that the passes ahead of it have run "
+        f"({detail}, at {os.path.basename(frame.filename)}:{frame.lineno})"
+    )
+
+
 def _pipeline_text(dialect: str, target_name: str) -> str:
-    target = resolve_target(target_name)
+    target = _target(f"tile-to-{dialect}", target_name)
     if target.dialect != dialect:
         raise CompileError(f"{target.name} does not lower to {dialect}; use --tile-to-{target.dialect}")
     return ",".join(step.upstream or f"{step.name}{{target={target.name}}}" for step in target.lowering_passes())
