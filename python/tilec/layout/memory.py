@@ -52,7 +52,7 @@ def panel_width_of(layout: TileLayout, bits: int) -> int | None:
 
 @functools.lru_cache(maxsize=256)
 def contiguous_run(layout: TileLayout, limit: int) -> int:
-    """The most elements, a power of two up to `limit`, such that aligned runs along a row are aligned runs in memory."""
+    """The largest power of two up to `limit` such that aligned runs along a row are aligned runs in memory."""
     run = 1
     while run < limit and layout.shape[-1] % (2 * run) == 0:
         starts = layout.positions[::run]

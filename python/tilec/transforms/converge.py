@@ -5,32 +5,50 @@ if c { a; for ... { b } }  ->  if c { a }; for ... { if c { b } }
 
 from __future__ import annotations
 
+from itertools import combinations_with_replacement
+
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, scf
 from tilec.ir import scalars as s
 from tilec.ir.diagnostics import PassError
-from tilec.ir.structure import Op, blocks_of, enclosing, home_of, replace, statements, walk
+from tilec.ir.structure import Op, ancestors, blocks_of, enclosing, home_of, is_inside, replace, statements, walk
 from tilec.ir.types import is_buffer
 
-from .analysis.effects import EXPLICIT_SYNC_OPS, accesses_in, is_pure
+from .analysis.effects import ELEMENT_OPS, EXPLICIT_SYNC_OPS, Access, accesses_in, is_pure
 from .analysis.evaluation import leaves
-from .analysis.footprint import shared_range
+from .analysis.exchanges import may_exchange
 from .analysis.uniformity import Uniformity, terminator_of
 
+_LOOPS = ("scf.for", "scf.while")
 
-def has_inner_hazard(op: Op) -> bool:
+
+def has_inner_hazard(op: Op, uniformity: Uniformity) -> bool:
     """Whether threads that take a divergent statement may exchange data inside it, with nothing to order them."""
-    if walk(op, *EXPLICIT_SYNC_OPS):
+    if walk(op, *EXPLICIT_SYNC_OPS, "tile.warp_barrier", "tile.block_count"):
         return False
     accesses = accesses_in(op, "shared")
-    for position, first in enumerate(accesses):
-        for second in accesses[position + 1 :]:
-            same_element = first.buffer == second.buffer and list(first.op.indices) == list(second.op.indices)
-            a, b = shared_range(first.root), shared_range(second.root)
-            overlap = a.start < b.stop and b.start < a.stop
-            if overlap and (first.reads, first.writes) != (second.reads, second.writes) and not same_element:
-                return True
+    loops = [[each for each in ancestors(a.op) if each.name in _LOOPS and is_inside(each, op)] for a in accesses]
+    for (first, round_first), (second, round_second) in combinations_with_replacement(zip(accesses, loops), 2):
+        common = [loop for loop in round_first if loop in round_second]
+        if any(not _can_flatten(loop, uniformity) for loop in common):
+            # The only answer here is a refusal, so it takes what looks like a value passing between threads.
+            suspect = first.reads != second.reads and not _same_element(first, second)
+        else:
+            suspect = first is not second or bool(common)
+        if suspect and may_exchange(first, second):
+            return True
     return False
+
+
+def _same_element(a: Access, b: Access) -> bool:
+    by_element = a.op.name in ELEMENT_OPS and b.op.name in ELEMENT_OPS
+    return by_element and a.buffer == b.buffer and list(a.op.indices) == list(b.op.indices)
+
+
+def _can_flatten(loop: Op, uniformity: Uniformity) -> bool:
+    # A bound that was loaded under the condition is not there on the other threads.
+    sources = [home_of(leaf) for bound in loop.operands for leaf in leaves(bound)]
+    return loop.name == "scf.for" and not uniformity.diverges(loop) and all(home.name != "scf.if" for home in sources)
 
 
 def make_convergent(op: Op) -> None:
@@ -72,9 +90,7 @@ def _guard(op: Op, active: ir.Value, uniformity: Uniformity) -> None:
         if op.name == "scf.if":
             _flatten(op, active, uniformity)
             return
-        # A bound that was loaded under the condition is not there on the other threads.
-        sources = [home_of(leaf) for bound in op.operands for leaf in leaves(bound)]
-        if op.name == "scf.for" and not uniformity.diverges(op) and not any(home.name == "scf.if" for home in sources):
+        if _can_flatten(op, uniformity):
             for inner in statements(op.body):
                 _guard(inner, active, uniformity)
             return
@@ -87,5 +103,5 @@ def _guard(op: Op, active: ir.Value, uniformity: Uniformity) -> None:
         if len(op.results):
             with ir.InsertionPoint(branch.else_block):
                 scf.YieldOp([s.constant(0, result.type) for result in op.results])
-    if len(op.regions) and has_inner_hazard(op):
+    if op.name in _LOOPS and has_inner_hazard(op, uniformity):
         _refuse(op)

@@ -1,7 +1,7 @@
 """Gives every fragment, shared buffer and parallel loop a layout. It only annotates, and refuses nothing.
 
-Layouts start from annotations and matrix instructions, hottest first, and spread: a loop runs where the elements that it
-touches are, and a fragment lives where the loops that touch it run. What is left gets a coalesced layout, largest
+Layouts start from annotations and matrix instructions, hottest first, and spread: a loop runs where the elements that
+it touches are, and a fragment lives where the loops that touch it run. What is left gets a coalesced layout, largest
 first. Where two uses disagree, the one reached first wins, and `tile-materialize-layouts` converts at the other.
 """
 

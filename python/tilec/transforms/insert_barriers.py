@@ -20,7 +20,7 @@ from tilec.ir.structure import Op, ancestors, blocks_of, body_of, current_thread
 from tilec.ir.windows import root_of
 from tilec.target import Target
 
-from .analysis.effects import COLLECTIVE_OPS, EXPLICIT_SYNC_OPS, accesses_in
+from .analysis.effects import COLLECTIVE_OPS, EXPLICIT_SYNC_OPS, Access, accesses_in
 from .analysis.footprint import shared_range
 from .analysis.gemms import choose_implementation
 from .analysis.uniformity import Uniformity
@@ -30,6 +30,7 @@ from .persist_blocks import PERSISTENT
 
 # Waits count no further back than this many bulk stores.
 _OLDEST = 4
+_JOINING_OPS = ("tile.barrier", "tile.block_count", "tile.threads")
 
 
 class Touch(NamedTuple):
@@ -41,13 +42,16 @@ class Touch(NamedTuple):
     by_engine: bool = False
     # The thread range in which it was made, if that range orders itself against the others by hand.
     role: range | None = None
+    # Atomics commute only within one buffer, not with those on another that had the bytes before.
+    atomic_on: Op | None = None
 
     def overlaps(self, other: Touch) -> bool:
         return self.start < other.stop and other.start < self.stop
 
     def conflicts(self, other: Touch) -> bool:
         by_hand = self.role is not None and other.role is not None and self.role != other.role
-        return self.overlaps(other) and not by_hand and (self.kind != other.kind or self.kind == "write")
+        commute = self.kind == other.kind != "write" and self.atomic_on == other.atomic_on
+        return self.overlaps(other) and not by_hand and not commute
 
 
 class Pending(NamedTuple):
@@ -71,7 +75,13 @@ class Needs:
 
 def _touch(root: Op, kind: str, by_engine: bool = False) -> Touch:
     taken = shared_range(root)
-    return Touch(taken.start, taken.stop, kind, by_engine)
+    return Touch(taken.start, taken.stop, kind, by_engine, atomic_on=root if kind == "atomic" else None)
+
+
+def _lands_later(access: Access) -> bool:
+    loop = enclosing(access.op, "tile.parallel")
+    in_move = access.op.name == "tile.async_move" or (loop is not None and "asynchronous" in loop.attributes)
+    return access.writes and in_move
 
 
 class _Planner:
@@ -83,6 +93,7 @@ class _Planner:
         self.unfinished: dict[Op, None] = {}
         self._touches: dict[Op, list[Touch]] = {}
         self._engine_touches = [touch for touch in self.touches(kernel) if touch.by_engine]
+        self._moved_into = [access.root for access in accesses_in(kernel, "shared") if _lands_later(access)]
 
     def plan(self) -> None:
         before = None
@@ -92,18 +103,20 @@ class _Planner:
 
     def touches(self, op: Op) -> list[Touch]:
         if op not in self._touches:
-            found = set()
-            for access in accesses_in(op, "shared"):
-                if enclosing(access.op, "tile.elected") and access.op.name == "tile.bulk_copy":
-                    continue
-                implementation = (
-                    choose_implementation(access.op, self.target) if access.op.name == "tile.gemm" else None
-                )
-                by_engine = access.op.name == "tile.bulk_copy" or bool(implementation and implementation.asynchronous)
-                kind = "atomic" if access.op.name == "tile.atomic" else "write" if access.writes else "read"
-                found.add(_touch(access.root, kind, by_engine))
-            self._touches[op] = list(found)
+            self._touches[op] = self._touches_of(accesses_in(op, "shared"))
         return self._touches[op]
+
+    def _touches_of(self, accesses: list[Access]) -> list[Touch]:
+        found = set()
+        for access in accesses:
+            op = access.op
+            if op.name == "tile.bulk_copy" and enclosing(op, "tile.elected"):
+                continue
+            implementation = choose_implementation(op, self.target) if op.name == "tile.gemm" else None
+            by_engine = op.name == "tile.bulk_copy" or bool(implementation and implementation.asynchronous)
+            kind = "atomic" if op.name == "tile.atomic" else "write" if access.writes else "read"
+            found.add(_touch(access.root, kind, by_engine))
+        return list(found)
 
     def _scope(self, op: Op, state: Pending) -> Pending:
         state = self._block(body_of(op), state)
@@ -124,7 +137,7 @@ class _Planner:
 
     def _is_divergent(self, op: Op) -> bool:
         # The program promises that every thread reaches a collective op or a barrier.
-        return self.uniformity.diverges(op) and not walk(op, *COLLECTIVE_OPS, "tile.barrier", "tile.threads")
+        return self.uniformity.diverges(op) and not walk(op, *COLLECTIVE_OPS, *_JOINING_OPS)
 
     def _control(self, op: Op, state: Pending) -> Pending:
         blocks = blocks_of(op)
@@ -191,18 +204,13 @@ class _Planner:
         if name == "tile.bulk_copy":
             # A load is ordered by its mbarrier.
             return state if op.barriers is not None else state._replace(stores=state.stores | {(touches[0], -1)})
-        if name.startswith("scf.") and has_inner_hazard(op):
+        if name.startswith("scf.") and has_inner_hazard(op, self.uniformity):
             self.unsafe[op] = None
-        if name == "tile.parallel" and "asynchronous" in op.attributes:
-            # Its writes count from the wait that covers them.
-            touches = [touch for touch in touches if touch.kind != "write"]
-        return self._record(touches, state)
+        # What an asynchronous move writes counts from the wait that covers it.
+        return self._record(self._touches_of([a for a in accesses_in(op, "shared") if not _lands_later(a)]), state)
 
     def _landed(self, wait: Op, state: Pending) -> Pending:
-        loops = [loop for loop in walk(self.kernel, "tile.parallel") if "asynchronous" in loop.attributes]
-        roots = [*map(root_of, wait.buffers)] or [
-            a.root for loop in loops for a in accesses_in(loop, "shared") if a.writes
-        ]
+        roots = [*map(root_of, wait.buffers)] or self._moved_into
         return self._record([_touch(root, "write") for root in roots], state)
 
     def _record(self, touches: list[Touch], state: Pending) -> Pending:

@@ -3,8 +3,8 @@
     tile.parallel (%i, %j) {layout, predicate} { body }
     ->  if predicate { for each vector of slots, unrolled { %i, %j = layout(thread, slot); if no hole { body } } }
 
-Accesses to fragments become accesses to slots. Serial loops that the program marks as vectorizable are built by the same
-routine, for a single thread.
+Accesses to fragments become accesses to slots. Serial loops that the program marks as vectorizable are built by the
+same routine, for a single thread.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from tilec.ir.structure import Op, body_of, current_threads, enclosing, home_of,
 from tilec.ir.types import buffer_type
 from tilec.ir.windows import window_of
 from tilec.layout import ownership
-from tilec.layout.digits import Table
+from tilec.layout.digits import HOLE, Table
 from tilec.layout.layout import TileLayout
 from tilec.layout.predicate import Predicate
 from tilec.target import Target
@@ -38,7 +38,7 @@ from .passes import kernel_pass
 from .positions import Placement, look_up
 from .vectorize import Body, Loop, find_moves
 
-# A loop with no fragments is unrolled up to this many vectors, and a serial loop that indexes one up to this many trips.
+# A loop with no fragments is unrolled up to this many vectors, and a loop that indexes one up to this many trips.
 _MOST_VECTORS = 16
 _MOST_TRIPS = 256
 
@@ -93,14 +93,16 @@ def _lower_replicated_access(op: Op) -> None:
             op.erase()
 
 
-def _width(loop: Loop, limit: int) -> int:
+def _width(loop: Loop, limit: int, slots: dict[Op, Table]) -> int:
     """The widest vector that some access can use, if the iterations can be interleaved at all."""
     accesses = [access for access in accesses_in(loop.op) if access.op.name in ELEMENT_OPS]
     for access in accesses:
         # A variable, or an element that several lanes update, carries a value from one iteration to the next.
-        private = access.writes and access.scope in ("local", "fragment")
-        if private and min(map(loop.lanes.run, access.op.indices)) > 1:
-            return 1
+        if access.writes and access.scope == "local":
+            limit = min(limit, max(map(loop.lanes.distinct_run, access.op.indices), default=1))
+        elif access.writes and access.scope == "fragment":
+            while limit > 1 and ownership.holds_twice(slots[access.op].reshape(len(slots[access.op]) // limit, -1)):
+                limit //= 2
     widths = [2 if access.scope == "fragment" else loop.access_width(access.op) for access in accesses]
     return min(limit, max(widths, default=1))
 
@@ -128,13 +130,21 @@ def _slot_tables(op: Op, layout: TileLayout) -> dict[Op, tuple[Table, tuple[Op, 
     return tables
 
 
+def _by_loop_slot(slots: Table) -> Table:
+    """A row for each loop slot, with each fragment slot that it touches once."""
+    rows = np.sort(slots.reshape(len(slots), -1), axis=1)
+    rows[:, 1:][rows[:, 1:] == rows[:, :-1]] = HOLE
+    return rows
+
+
 def _lower(op: Op, target: Target) -> None:
     layout, predicate, threads = layout_of(op), get_attr(op, "predicate"), current_threads(op)
     indices, (dim, run) = list(body_of(op).arguments), vector_run(layout)
     loop = Loop(op, Lanes(op, indices, layout.shape, dim), target)
     if "asynchronous" in op.attributes:
         loop.moves = find_moves([access.op for access in accesses_in(op, "shared") if access.op.name == "tile.store"])
-    width, tables, thread = _width(loop, run), _slot_tables(op, layout), s.thread_id()
+    tables, thread = _slot_tables(op, layout), s.thread_id()
+    width = _width(loop, run, {access: _by_loop_slot(slots) for access, (slots, _) in tables.items()})
     vectors = layout.extent // width
     with control.when(_holds(predicate, thread, threads)):
         placement = Placement(layout, thread, np.array(threads) if predicate is None else predicate.threads)
@@ -167,7 +177,7 @@ def _vectorize_serial(op: Op, target: Target) -> bool:
     if not trips or trips != range(len(trips)) or has_slots or walk(op, "tile.barrier") or len(op.results):
         return False
     loop = Loop(op, Lanes(op, [index], [len(trips)], 0), target)
-    width = _width(loop, loop.lanes.limit)
+    width = _width(loop, loop.lanes.limit, {})
     if width == 1:
         return False
     with control.loop(0, len(trips), width, unroll=len(trips) <= _MOST_TRIPS) as start:

@@ -12,7 +12,7 @@ from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import enum_attr, get_attr
 from tilec.ir.structure import Op, current_threads, walk
-from tilec.ir.types import bits_of, is_float, is_signed, parse_type, value_name
+from tilec.ir.types import bits_of, is_float, is_narrow_float, is_signed, parse_type, value_name
 from tilec.ir.windows import window_of
 from tilec.layout.reduction import plan_reduction
 from tilec.target import Target
@@ -24,6 +24,9 @@ from .positions import Placement, look_up
 
 def identity(combiner: str, element: str) -> ir.Value:
     """The value that changes nothing when combined with another."""
+    if combiner in ("max", "min") and is_float(element) and not is_narrow_float(element):
+        # These skip NaN, and so give NaN only where there is nothing else.
+        return s.constant(math.nan, element)
     if is_float(element):
         return s.convert(
             s.constant({"add": -0.0, "max": -math.inf, "min": math.inf}[combiner[:3]], "f32"), "f32", element

@@ -23,6 +23,7 @@ from tilec.target import Target
 
 from .analysis.effects import COLLECTIVE_OPS, ELEMENT_OPS, Access, accesses_in, by_root, storage_of
 from .analysis.elements import touched_by
+from .analysis.exchanges import may_reach
 from .analysis.gemms import Gemm, choose_implementation
 from .analysis.uniformity import Uniformity
 from .expand_copies import expand
@@ -151,6 +152,16 @@ def _move_to_shared(root: Op, reason: str) -> None:
     set_attr(root, "layout", memory.linear(type_.shape) if linear else default_layout(type_))
 
 
+def _leave_replicas_stale(stores: list[Op], uniformity: Uniformity) -> bool:
+    """Whether stores to a fragment that every thread holds in full would reach only some of the copies."""
+    if not all(uniformity.is_uniform(index) for store in stores for index in store.indices):
+        return True
+    # Threads that store different values to one element can only mean to have a copy each, as of a local buffer.
+    if any(not uniformity.is_uniform(store.value) and may_reach(store).sum() > 1 for store in stores):
+        return False
+    return any(uniformity.diverges(outer) for store in stores for outer in ancestors(store))
+
+
 def _fit_per_thread_code(kernel: Op) -> None:
     uniformity = None
     for root in by_root(accesses_in(kernel, "fragment")):
@@ -162,7 +173,8 @@ def _fit_per_thread_code(kernel: Op) -> None:
             continue
         uniformity = uniformity or Uniformity(kernel)
         apart = [a for a in accesses if layout != spread.replicated(layout.shape, current_threads(a.op))]
-        if any(a.writes and (a in apart or not all(map(uniformity.is_uniform, a.op.indices))) for a in accesses):
+        stores = [access.op for access in accesses if access.writes]
+        if any(a.writes for a in apart) or _leave_replicas_stale(stores, uniformity):
             _move_to_shared(root, "code outside a parallel loop writes elements that other threads hold")
         elif not all(lies_within(layout, current_threads(access.op)) for access in apart):
             _move_to_shared(root, "threads that do not hold it read it")

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from tilec._mlir import ir
@@ -22,12 +23,13 @@ from tilec.ir.types import buffer_type, lanes_of, parse_type
 from tilec.ir.windows import scope_of, window_of
 from tilec.target import Target
 
-from .analysis.effects import ELEMENT_OPS, is_pure
+from .analysis.effects import ELEMENT_OPS, ONCE_OPS, is_pure
 from .analysis.lanes import Lanes
 from .analysis.uniformity import terminator_of
 from .element_ops import rebuild_access
 
 _ALL_LANES = -1
+_SCALAR_OPS = ("tile.lookup", "tile.dot", "tile.math")
 
 
 @dataclass
@@ -74,11 +76,18 @@ class Body:
                 piece = self._pieces[value][lane * len(self._pieces[value]) // self.width]
                 built = piece if lanes_of(piece) == 1 else vector.extract(piece, [], [lane % lanes_of(piece)])
             elif definer(value) is not None and is_pure(home):
-                built = _like(home, value.type, [self.lane(operand, lane) for operand in home.operands])
+                built = _like(value, 1, [self.lane(operand, lane) for operand in home.operands])
             else:
                 built = self._outer(value, lane)
             self._built[value, lane] = built
         return self._built[value, lane]
+
+    def _lane_for_region(self, lane: int, value: ir.Value, _: int) -> ir.Value:
+        """`value` on one lane, built in a region whose values this body cannot use again."""
+        self._built = self._built.new_child()
+        built = self.lane(value, lane)
+        self._built = self._built.parents
+        return built
 
     def vector(self, value: ir.Value) -> ir.Value:
         """`value` on all lanes."""
@@ -89,8 +98,8 @@ class Body:
                 built = pieces[0]
             elif self._run(value) == self.width:
                 built = vector.broadcast(type_, self.lane(value))
-            elif op is not None and is_pure(op) and op.name != "tile.lookup":
-                built = _like(op, type_, [self.vector(operand) for operand in op.operands])
+            elif op is not None and is_pure(op) and op.name not in _SCALAR_OPS:
+                built = _like(value, self.width, [self.vector(operand) for operand in op.operands])
             else:
                 built = vector.from_elements(type_, [self.lane(value, lane) for lane in range(self.width)])
             self._built[value, _ALL_LANES] = built
@@ -121,7 +130,7 @@ class Body:
         else:
             results = []
             for lane in range(self.width):
-                single = Body(self.loop, 1, lambda value, _, lane=lane: self.lane(value, lane), self._first + lane)  # type: ignore[misc]
+                single = Body(self.loop, 1, partial(self._lane_for_region, lane), self._first + lane)
                 single._statement(op)
                 results.append([single.lane(result) for result in op.results])
             self._pieces.update(zip(op.results, map(list, zip(*results))))
@@ -147,7 +156,8 @@ class Body:
     def _same_op(self, op: Op) -> None:
         operands = [self.lane(operand) for operand in op.operands]
         types = [result.type for result in op.results]
-        new = ir.Operation.create(op.name, types, operands, _attributes(op), regions=len(op.regions))
+        with control.when(self.loop.leader if op.name in ONCE_OPS else None):
+            new = ir.Operation.create(op.name, types, operands, _attributes(op), regions=len(op.regions))
         for region, block in zip(new.regions, blocks_of(op)):
             into = region.blocks.append(*(argument.type for argument in block.arguments))
             self._region(block, into, [1] * len(terminator_of(block).operands))
@@ -216,5 +226,9 @@ def _attributes(op: Op) -> dict[str, Any]:
     return {attributes[i].name: attributes[i].attr for i in range(len(attributes))}
 
 
-def _like(op: Op, type_: ir.Type, operands: list[ir.Value]) -> ir.Value:
-    return ir.Operation.create(op.name, [type_], operands, _attributes(op), loc=op.location).result
+def _like(value: ir.Value, width: int, operands: list[ir.Value]) -> ir.Value:
+    """Builds the op that gives `value` again, for `width` lanes."""
+    op = home_of(value)
+    types = [result.type if width == 1 else ir.VectorType.get([width], result.type) for result in op.results]
+    twin = ir.Operation.create(op.name, types, operands, _attributes(op), loc=op.location)
+    return twin.results[value.result_number]

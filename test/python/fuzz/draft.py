@@ -156,7 +156,7 @@ class Draft:
         if reach <= extent and self.chance(0.7 if reach == extent else 0.4):
             self.note("index plain" if (name, reach) == natural else "index transposed")
             return name
-        shift, counter = self.random.randint(1, max(extent - 1, 1)), self.pick(self.counters + [("n", 6)])[0]
+        shift, counter = self.random.randint(1, max(extent - 1, 1)), self.pick([*self.counters, ("n", 6)])[0]
         group = max(-(-reach // extent), 2)
         patterns = {
             "shifted": f"({name} + {self.pick((1, shift))}) % {extent}",

@@ -202,7 +202,8 @@ def _run(statements, names, threads):
             _run(statement.body, names, [thread for thread, yes in zip(threads, taken) if yes])
             _run(statement.orelse, names, [thread for thread, yes in zip(threads, taken) if not yes])
         elif isinstance(statement, ast.For) and statement.iter.func.attr != "Parallel":
-            for names[statement.target.id] in eval(_code(statement.iter), names):
+            for trip in eval(_code(statement.iter), names):
+                names[statement.target.id] = trip
                 _run(statement.body, names, threads)
         elif not _names_thread(statement):
             exec(_code(statement), names)

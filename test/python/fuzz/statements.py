@@ -137,7 +137,7 @@ def copy(d):
         # A box may hang over the far edge of the target.
         into = [d.pick((0, size - n, d.random.randrange(size))) for n, size in zip(shape, target.shape)]
         if d.chance(0.2):
-            into[0] = f"{d.pick(d.counters + [('n', 6)])[0]} % {target.shape[0]}"
+            into[0] = f"{d.pick([*d.counters, ('n', 6)])[0]} % {target.shape[0]}"
         d.note("copy within a tile" if target.aliases(source) else "copy of a slice")
         d.emit(f"T.copy({source.name}[{box(origin, shape)}], {target.name}[{box(into, shape)}])")
         _changed(target, source.bound)
@@ -389,7 +389,11 @@ def thread_range(d):
     halves = [(f"tx < {cut}", range(outer.start, cut)), (f"tx >= {cut}", range(cut, outer.stop))]
     d.random.shuffle(halves)
     d.note("thread range")
-    for header, (_, d.active) in zip((f"if {halves[0][0]}", "else")[: d.pick((1, 1, 2))], halves):
+    headers = [f"if {halves[0][0]}", "else"][: d.pick((1, 1, 2))]
+    if len(headers) == 1 and d.chance(0.3):
+        headers[0] += " and " + d.pick(("n > 0", f"{d.tensor('in', [2], 'int32')}[bx] > -5"))
+    for header, (_, threads) in zip(headers, halves):
+        d.active = threads
         with _scope(d, header):
             _statements(d, d.pick((1, 2)))
     d.active = outer

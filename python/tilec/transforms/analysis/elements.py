@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilec.ir.structure import Op, ancestors, body_of, definer, home_of
+from tilec.ir.structure import Op, ancestors, body_of, home_of
 from tilec.ir.types import buffer_type
 from tilec.layout.digits import HOLE, Table
 
@@ -30,7 +30,7 @@ def touched_by(access: Op, loop: Op) -> Touched | None:
     serial: list[Op] = []
     for source in set().union(*map(leaves, access.indices)) - set(indices):
         owner = home_of(source)
-        if definer(source) is not None or owner.name != "scf.for" or not static_range(owner):
+        if owner.name != "scf.for" or source != owner.induction_variable or not static_range(owner):
             return None
         serial.append(owner)
     # Outer loops first, whatever order the set gave.

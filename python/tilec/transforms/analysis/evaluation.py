@@ -60,6 +60,8 @@ def apply(op: Op, operands: list[Table]) -> Table:
     if name.endswith("ui") or predicate.startswith("u"):
         width = op.operands[0].type.width
         operands = [x.astype(np.uint64) if width == 64 else x % (1 << width) for x in operands]
+    elif name == "extsi" and op.operands[0].type.width == 1:
+        operands = [-operands[0]]
     with np.errstate(all="ignore"):
         result = (_COMPARE[predicate[-2:]] if predicate else _FUNCTIONS[name])(*operands).astype(np.int64)
     width = op.result.type.width

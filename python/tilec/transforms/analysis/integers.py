@@ -131,6 +131,8 @@ class Integers:
             return Bounds(min(op.table), max(op.table))
         if name in ("extsi", "trunci", "extui"):
             inner = self.bounds(op.operands[0])
+            if name == "extsi" and op.operands[0].type.width == 1:
+                return Bounds(-1, 0)
             return inner if name != "extui" or inner.low >= 0 else Bounds(0, 2 ** op.operands[0].type.width - 1)
         if name == "select":
             a, b = self.bounds(op.true_value), self.bounds(op.false_value)

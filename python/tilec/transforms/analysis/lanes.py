@@ -47,6 +47,14 @@ class Lanes:
         form = self._form(value)
         return min(form.run, self._table_run(form.table))
 
+    def distinct_run(self, value: ir.Value) -> int:
+        """The length of the aligned runs of iterations within which `value` never repeats."""
+        form = self._form(value)
+        table, run = np.moveaxis(form.table, self.dim, -1), form.run
+        while run > 1 and (table.shape[-1] == 1 or not np.diff(np.sort(table.reshape(-1, run))).all()):
+            run //= 2
+        return run
+
     def changes(self, value: ir.Value) -> bool:
         """Whether `value` visibly depends on the index along `dim`."""
         form = self._form(value)

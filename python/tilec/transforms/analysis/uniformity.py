@@ -55,20 +55,21 @@ class Uniformity:
         differs = not varying.isdisjoint(op.operands)
         if name == "tile.store":
             scope = scope_of(op.buffer)
-            if scope == "local" or (scope == "fragment" and not enclosing(op, "tile.parallel")):
-                if differs or self._on_some_threads(op):
-                    varying.add(root_of(op.buffer).result)
+            private = scope == "local" or (scope == "fragment" and not enclosing(op, "tile.parallel"))
+            if private and (differs or self._on_some_threads(op)):
+                varying.add(root_of(op.buffer).result)
             return
         if name == "tile.parallel":
             varying.update(blocks_of(op)[0].arguments)
         elif len(op.regions):
             differs = self.diverges(op)
+            if len(op.results):
+                carried = [value for block in blocks_of(op) for value in terminator_of(block).operands]
+                differs |= not varying.isdisjoint([*op.operands, *carried])
             if differs:
                 varying.update(argument for block in blocks_of(op) for argument in block.arguments)
-            if len(op.results):
-                differs |= any(not varying.isdisjoint(terminator_of(block).operands) for block in blocks_of(op))
-        elif name == "tile.thread_id":
-            differs = True
+        elif name in ("tile.thread_id", "tile.block_count"):
+            differs = name == "tile.thread_id"
         elif differs and can_apply(op):
             values = over_threads(op.result, current_threads(op))
             differs = values is None or bool((values != values[0]).any())
