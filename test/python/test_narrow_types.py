@@ -6,10 +6,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from harness import poisoned, random, run
 
 import tilec
 import tilec.language as T
+from harness import poisoned, random, run
 
 full = pytest.mark.full
 FP8 = ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"]

@@ -6,12 +6,15 @@ import enum
 from typing import Any
 
 from tilec._mlir.dialects import tile
+from tilec.cuda.intrinsics.sparse_layout import get_e_factor
 from tilec.ir.attributes import enum_attr, set_attr
+from tilec.ir.types import parse_type
 
+from .analysis import at_most
 from .arithmetic import as_constant, truth
-from .buffers import Region, as_region
+from .buffers import Buffer, Region, as_region
 from .emission import emit
-from .expr import Const, Scalar
+from .expr import INT32, Const, Scalar, Value
 from .options import Annotations, merged
 from .positions import error
 from .trace import collective, in_kernel
@@ -36,12 +39,27 @@ def _matrix(operand: Any, role: str, spaces: tuple[str, ...], what: str) -> tupl
     return region, window
 
 
-def _build_gemm(what: str, operands: tuple[Any, Any, Any], policy: Any, clear: Scalar, **attributes: Any) -> Region:
+def _metadata(operand: Any, a: Region, m: int, k: int, is_transposed: bool, what: str) -> Window:
+    e, window = _matrix(operand, "E", ("shared", "fragment"), what)
+    try:
+        factor = get_e_factor(a.dtype, e.dtype)
+    except ValueError as reason:
+        raise error(f"{what} cannot take {a} with {e}: {reason}") from None
+    if k % factor:
+        raise error(f"a word of {e} describes {factor} elements along K, but {a} stands for {k}; use a narrower dtype")
+    if window.shape[-2:] != (shape := (k // factor, m) if is_transposed else (m, k // factor)):
+        raise error(f"{what} needs {e.dtype} metadata of shape {shape} for {a}, not {e}")
+    return window
+
+
+def _build_gemm(what: str, operands: tuple[Any, ...], policy: Any, clear: Scalar, **attributes: Any) -> Region:
+    """The operands are A, B and C, and then the metadata if A is sparse."""
     trace = collective(what)
     a, left = _matrix(operands[0], "A", ("shared", "fragment"), what)
     b, right = _matrix(operands[1], "B", ("shared", "fragment"), what)
     c, result = _matrix(operands[2], "C", ("fragment",), what)
     m, k = left.shape[:-3:-1] if attributes["transpose_a"] else left.shape[-2:]
+    k *= 2 if len(operands) > 3 else 1
     depth, n = right.shape[:-3:-1] if attributes["transpose_b"] else right.shape[-2:]
     if k != depth or (m, n) != result.shape[-2:]:
         first, second = (f"{x}{' transposed' * attributes[f'transpose_{name}']}" for name, x in (("a", a), ("b", b)))
@@ -52,16 +70,23 @@ def _build_gemm(what: str, operands: tuple[Any, Any, Any], policy: Any, clear: S
         raise error(f"{what} cannot accumulate products of {a.dtype} in {c}, which is {c.dtype}")
     if policy not in list(GemmWarpPolicy):
         raise error(f"`policy` must be a T.GemmWarpPolicy, not {policy!r}")
+    metadata = [_metadata(e, a, m, k, attributes["transpose_metadata"], what) for e in operands[3:]]
     condition = truth(clear)
     with trace.building():
         handles = left.handle(), right.handle(), result.handle()
-        op = tile.GemmOp(*handles, clear=None if isinstance(condition, Const) and not condition else emit(condition))
+        clears = None if isinstance(condition, Const) and not condition else emit(condition)
+        op = tile.GemmOp(*handles, clear=clears, metadata=metadata[0].handle() if metadata else None)
     if policy != GemmWarpPolicy.Square:
         set_attr(op, "policy", enum_attr("policy", "full_row" if policy == GemmWarpPolicy.FullRow else "full_col"))
     for name, value in attributes.items():
         set_attr(op, name, value)
     c.buffer.root.writes += 1
     return c
+
+
+def _check_k_pack(k_pack: int) -> None:
+    if as_constant(k_pack, "`k_pack`") not in (1, 2):
+        raise error(f"`k_pack` must be 1 or 2, not {k_pack}")
 
 
 def gemm(
@@ -83,8 +108,7 @@ def gemm(
     exact = not merged("T.gemm", annotations, allow_tf32=allow_tf32)["allow_tf32"]
     if mbar is not None:
         raise error("`mbar` is for accumulators in tensor memory, which are not supported")
-    if as_constant(k_pack, "`k_pack`") not in (1, 2):
-        raise error(f"`k_pack` must be 1 or 2, not {k_pack}")
+    _check_k_pack(k_pack)
     flags = {"transpose_a": bool(transpose_A), "transpose_b": bool(transpose_B), "exact": exact}
     _build_gemm("T.gemm", (A, B, C), policy, clear_accum, **flags)
 
@@ -105,3 +129,76 @@ def wgmma_gemm(
     flags = {"transpose_a": bool(transpose_A), "transpose_b": bool(transpose_B), "asynchronous": True}
     accumulator = _build_gemm("T.wgmma_gemm", (A, B, C), policy, clear_accum, **flags)
     launch.in_flight.setdefault("tile.gemm_wait", []).append(accumulator.buffer.root)
+
+
+def gemm_sp(
+    A_sparse: Any,
+    E: Any,
+    B: Any,
+    C: Any,
+    transpose_A: bool = False,
+    transpose_E: bool = False,
+    transpose_B: bool = False,
+    policy: GemmWarpPolicy = GemmWarpPolicy.Square,
+    clear_accum: Scalar = False,
+    k_pack: int = 1,
+    wg_wait: int = 0,
+    annotations: Annotations = None,
+    *,
+    allow_tf32: bool = True,
+) -> None:
+    """A gemm whose A is half zeros. `A_sparse` holds the other half, and E says where each value belongs."""
+    in_kernel("T.gemm_sp")
+    exact = not merged("T.gemm_sp", annotations, allow_tf32=allow_tf32)["allow_tf32"]
+    _check_k_pack(k_pack)
+    # Finishing at once meets any promise to wait later.
+    as_constant(wg_wait, "`wg_wait`", least=-1)
+    flags = _transpositions(transpose_A, transpose_E, transpose_B)
+    _build_gemm("T.gemm_sp", (A_sparse, B, C, E), policy, clear_accum, exact=exact, **flags)
+
+
+def wgmma_gemm_sp(
+    A_sparse: Any,
+    E: Any,
+    B: Any,
+    C: Any,
+    transpose_A: bool = False,
+    transpose_E: bool = False,
+    transpose_B: bool = False,
+    policy: GemmWarpPolicy = GemmWarpPolicy.Square,
+    clear_accum: Scalar = False,
+    annotations: Annotations = None,
+) -> None:
+    """Starts a sparse gemm. Its operands may not be touched before the `T.wait_wgmma` that covers it."""
+    _, launch = in_kernel("T.wgmma_gemm_sp")
+    merged("T.wgmma_gemm_sp", annotations)
+    flags = _transpositions(transpose_A, transpose_E, transpose_B)
+    accumulator = _build_gemm("T.wgmma_gemm_sp", (A_sparse, B, C, E), policy, clear_accum, asynchronous=True, **flags)
+    launch.in_flight.setdefault("tile.gemm_wait", []).append(accumulator.buffer.root)
+
+
+def _transpositions(a: bool, metadata: bool, b: bool) -> dict[str, bool]:
+    return {"transpose_a": bool(a), "transpose_metadata": bool(metadata), "transpose_b": bool(b)}
+
+
+def _run_of(operand: Any, role: str, dtype: str, length: int) -> tuple[Buffer, list[list[Any]]]:
+    """The indices of `length` neighbouring elements, which an operand names by the first or as a whole."""
+    region = as_region(operand, f"{role} of T.dp4a").evaluated()
+    if region.dtype != dtype:
+        raise error(f"{role} of T.dp4a must be {dtype}, but {region} is {region.dtype}")
+    *outer, first = region.origin
+    size = region.buffer.shape[-1]
+    if region.buffer.space != "global" and at_most(size + 1, first + length):
+        raise error(f"T.dp4a needs {length} elements of {region.buffer} from index {first} on")
+    return region.buffer, [[*outer, first + offset] for offset in range(length)]
+
+
+def dp4a(A: Any, B: Any, C: Any) -> None:
+    """Adds the dot product of the four int8 values that start at A and at B to the int32 at C, in this thread."""
+    trace, _ = in_kernel("T.dp4a")
+    runs = _run_of(A, "A", "int8", 4), _run_of(B, "B", "int8", 4)
+    sums, (place,) = _run_of(C, "C", "int32", 1)
+    with trace.building():
+        a, b = ([emit(buffer.load(indices)) for indices in places] for buffer, places in runs)
+        total = tile.dot(parse_type("i32"), a, b, emit(sums.load(place)))
+    sums.store(place, Value(total, INT32, trace.scope))

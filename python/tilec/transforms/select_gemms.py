@@ -1,22 +1,26 @@
 """Chooses an implementation for each gemm, and names it in the `instruction` attribute.
 
-A gemm that no matrix instruction can do becomes a parallel loop of multiply-adds, with a remark.
+A gemm that no matrix instruction can do becomes a parallel loop of multiply-adds, with a remark. A sparse one
+first becomes a dense one, for which there may be an instruction.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import takewhile
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, scf, tile
 from tilec.ir import control
 from tilec.ir import scalars as s
-from tilec.ir.attributes import get_attr, set_attr
+from tilec.ir.attributes import copy_attrs, set_attr
 from tilec.ir.diagnostics import PassError, remark
 from tilec.ir.structure import Op, walk
-from tilec.ir.types import bits_of, buffer_type, is_float
+from tilec.ir.types import BufferType, bits_of, buffer_type, is_float, value_name
 from tilec.ir.windows import window_of
 from tilec.target import Target
 
-from .analysis.gemms import Gemm, Operand, choose_implementation
+from .analysis.gemms import Gemm, GemmImplementation, Operand, choose_implementation
 from .analysis.integers import Integers
 from .passes import kernel_pass
 
@@ -25,42 +29,85 @@ from .passes import kernel_pass
 def select_gemms(kernel: Op, target: Target) -> None:
     """Chooses an implementation for each gemm."""
     for op in walk(kernel, "tile.gemm"):
-        with ir.InsertionPoint(op), op.location:
-            _stage_operands(kernel, op)
-            chosen, gemm = choose_implementation(op, target), Gemm.of(op)
-            if chosen is not None and (reason := chosen.refusal(gemm)):
-                raise PassError(op, f"'{chosen.name}' cannot do this {gemm}: {reason}")
-            better = []
-            for each in target.gemm_implementations():
-                if chosen is not None and each.name == chosen.name:
-                    break
-                better.append(f"not '{each.name}', since {each.refusal(gemm)}")
-            if better and get_attr(op, "instruction") is None:
-                remark(
-                    op,
-                    f"this {gemm} uses {repr(chosen.name) if chosen else 'no matrix instruction'}: {'; '.join(better)}",
-                )
-            if chosen is not None:
-                set_attr(op, "instruction", chosen.name)
-                continue
+        with op.location:
+            _select(kernel, op, target)
+
+
+def _select(kernel: Op, op: Op, target: Target) -> None:
+    with ir.InsertionPoint(op):
+        _stage_operands(kernel, op)
+    chosen, gemm = choose_implementation(op, target), Gemm.of(op)
+    if chosen is not None and (reason := chosen.refusal(gemm)):
+        raise PassError(op, f"'{chosen.name}' cannot do this {gemm}: {reason}")
+    if "asynchronous" in op.attributes and not (chosen and chosen.asynchronous):
+        engines = [each for each in target.gemm_implementations() if each.asynchronous]
+        reasons = _reasons(engines, gemm) or f"{target.name} has no instruction that does"
+        raise PassError(op, f"this {gemm} cannot run asynchronously: {reasons}; use a gemm that waits")
+    better = takewhile(lambda each: each is not chosen, target.gemm_implementations())
+    reasons = "" if "instruction" in op.attributes else _reasons(better, gemm)
+    if chosen is not None:
+        if reasons:
+            remark(op, f"this {gemm} uses '{chosen.name}': {reasons}")
+        if (padded := chosen.padded_shape(gemm)) != (gemm.m, gemm.n, gemm.k):
+            remark(op, f"this {gemm} is padded to {'x'.join(map(str, padded))}")
+        set_attr(op, "instruction", chosen.name)
+    elif gemm.is_sparse:
+        remark(op, f"this {gemm} is expanded to a dense one: {reasons}")
+        with ir.InsertionPoint(op):
+            dense = _expand_sparse(kernel, gemm)
+        op.erase()
+        _select(kernel, dense, target)
+    else:
+        remark(op, f"this {gemm} uses no matrix instruction: {reasons}")
+        with ir.InsertionPoint(op):
             _multiply_by_elements(gemm)
         op.erase()
 
 
+def _reasons(implementations: Iterable[GemmImplementation], gemm: Gemm) -> str:
+    return "; ".join(f"not '{each.name}', since {each.refusal(gemm)}" for each in implementations)
+
+
 def _stage_operands(kernel: Op, op: Op) -> None:
     """Copies an operand that implementations could not read in place to shared memory."""
-    integers = Integers()
-    for position, value in enumerate((op.a, op.b)):
+    integers, readable = Integers(), {0: ("shared", "fragment"), 1: ("shared", "fragment")}
+    if op.metadata is not None:
+        readable[len(op.operands) - 1] = ("shared",)
+    for position, scopes in readable.items():
+        value = op.operands[position]
         window = window_of(value)
         overhangs = any(
             integers.bounds(start).low + extent > size
             for start, extent, size in zip(window.origin, window.shape, window.type.shape)
         )
         aliases_result = window.root == window_of(op.c).root
-        if window.scope not in ("shared", "fragment") or window.limits or overhangs or aliases_result:
+        if window.scope not in scopes or window.limits or overhangs or aliases_result:
             staged = control.allocate(kernel, f"{window.label}.staged", buffer_type(value)._replace(scope="shared"))
             tile.CopyOp(value, staged)
             op.operands[position] = staged
+
+
+def _expand_sparse(kernel: Op, gemm: Gemm) -> Op:
+    """Writes A out in shared memory with its zeros, and builds the gemm that reads it there."""
+    a, metadata = gemm.a, gemm.metadata
+    assert metadata is not None
+    dense = control.allocate(kernel, f"{a.window.label}.dense", BufferType((gemm.m, gemm.k), a.element, "shared"))
+    # A nibble's two positions count halves of a float32, so both name the one element that is kept.
+    kept, nibbles = 1 if a.element == "f32" else 2, metadata.bits // 4
+    with control.parallel([gemm.m, gemm.k]) as (i, k):
+        group, place = s.div(k, 2 * kept), s.mul(s.rem(k, 2 * kept), 2 // kept)
+        word = control.load(metadata.window.buffer, metadata.at(i, s.div(group, nibbles)))
+        code = s.resize(s.shift_right(word, s.resize(s.mul(s.rem(group, nibbles), 4), metadata.bits)), 32)
+        value = s.constant(0, value_name(a.element))
+        for number in range(kept):
+            is_here = s.compare("eq", s.bit_and(s.shift_right(code, 2 * number), 3), place)
+            value = arith.select(
+                is_here, control.load(a.window.buffer, a.at(i, s.add(s.mul(group, kept), number))), value
+            )
+        control.store(value, dense, [i, k])
+    op = tile.GemmOp(dense, gemm.op.b, gemm.op.c, clear=gemm.op.clear)
+    copy_attrs(gemm.op, op, ("transpose_b", "policy", "exact"))
+    return op
 
 
 def _multiply_by_elements(gemm: Gemm) -> None:
@@ -68,8 +115,7 @@ def _multiply_by_elements(gemm: Gemm) -> None:
     wide = "f32" if is_float(result) and bits_of(result) < 32 else result
 
     def element(operand: Operand, index: ir.Value, k: ir.Value) -> ir.Value:
-        indices = operand.window.at((index, k) if operand.k_major else (k, index))
-        return s.convert(control.load(operand.window.buffer, indices), operand.element, wide)
+        return s.convert(control.load(operand.window.buffer, operand.at(index, k)), operand.element, wide)
 
     with control.parallel([gemm.m, gemm.n]) as (i, j):
         place = gemm.c.at((i, j))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tilec.ir.attributes import get_attr
 from tilec.ir.diagnostics import PassError
+from tilec.ir.scalars import Int
 from tilec.ir.structure import Op, current_threads
 from tilec.ir.windows import Window, window_of
 from tilec.layout.layout import TileLayout
@@ -33,6 +34,15 @@ class Operand:
     def in_registers(self) -> bool:
         return self.window.scope == "fragment"
 
+    @property
+    def k(self) -> int:
+        """Its extent along K, as it is stored."""
+        return self.window.shape[-1 if self.k_major else -2]
+
+    def at(self, x: Int, k: Int) -> list[Int]:
+        """Indices into the buffer. `x` stands for M in A, and for N in B."""
+        return self.window.at((x, k) if self.k_major else (k, x))
+
 
 @dataclass(frozen=True)
 class Gemm:
@@ -45,18 +55,27 @@ class Gemm:
     k: int
     policy: str
     threads: range
+    # With metadata A is sparse, and stores half of `k`.
+    metadata: Operand | None
 
     @classmethod
     def of(cls, op: Op) -> Gemm:
         a = Operand(window_of(op.a), not get_attr(op, "transpose_a"))
         b = Operand(window_of(op.b), bool(get_attr(op, "transpose_b")))
         c = window_of(op.c)
-        k = a.window.shape[-1 if a.k_major else -2]
-        return cls(op, a, b, c, c.shape[-2], c.shape[-1], k, get_attr(op, "policy", "square"), current_threads(op))
+        metadata = (
+            None if op.metadata is None else Operand(window_of(op.metadata), not get_attr(op, "transpose_metadata"))
+        )
+        policy = get_attr(op, "policy", "square")
+        return cls(op, a, b, c, c.shape[-2], c.shape[-1], b.k, policy, current_threads(op), metadata)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.metadata is not None
 
     def __str__(self) -> str:
         types = f"{self.a.element} x {self.b.element} -> {self.c.type.element}"
-        return f"{self.m}x{self.n}x{self.k} gemm ({types}) on {len(self.threads)} threads"
+        return f"{self.m}x{self.n}x{self.k} {'sparse ' * self.is_sparse}gemm ({types}) on {len(self.threads)} threads"
 
 
 class GemmImplementation(ABC):
@@ -67,6 +86,10 @@ class GemmImplementation(ABC):
     @abstractmethod
     def refusal(self, gemm: Gemm) -> str | None:
         """Why this implementation cannot do `gemm`, or None if it can."""
+
+    def padded_shape(self, gemm: Gemm) -> tuple[int, int, int]:
+        """The M, N and K that the instructions cover."""
+        return gemm.m, gemm.n, gemm.k
 
     @abstractmethod
     def fragment_layouts(self, gemm: Gemm) -> dict[str, TileLayout]:

@@ -7,10 +7,13 @@ import functools
 from tilec.transforms.analysis.gemms import GemmImplementation
 
 from .mma import Mma
+from .mma_sm70 import VoltaMma
 from .wgmma import Wgmma
 
 
 @functools.cache
 def implementations(capability: int) -> tuple[GemmImplementation, ...]:
     """Best first."""
+    if capability == 70:
+        return (VoltaMma(),)
     return (Wgmma(), Mma(capability)) if capability == 90 else (Mma(capability),)

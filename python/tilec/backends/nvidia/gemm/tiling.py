@@ -8,6 +8,8 @@ from tilec.layout.digits import Digit
 from tilec.layout.layout import TileLayout
 from tilec.transforms.analysis.gemms import Gemm
 
+from .registers import per_register
+
 ROWS, COLUMNS = 0, 1
 # A warp's accumulator tile is 16x8.
 WARP_ROWS, TILE_COLUMNS = 16, 8
@@ -47,18 +49,21 @@ class Tiling(NamedTuple):
         return TileLayout.distributed((gemm.m, gemm.n), thread, slot, gemm.threads.start)
 
     def a_operand(self, gemm: Gemm, depth: int) -> TileLayout:
-        """Slots count elements of a register, registers of a tile, steps along K, and tiles along M."""
+        """Slots count elements of a register, registers of a tile, steps along K, and tiles along M.
+
+        `depth` is that of one step, in the elements that A stores.
+        """
         m, k = (ROWS, COLUMNS) if gemm.a.k_major else (COLUMNS, ROWS)
-        packed = 32 // gemm.a.bits
+        packed = per_register(gemm.a.bits)
         thread = [Digit(4, packed, k), *self._row_digits(m), Digit(self.n_teams, 0)]
-        along_k = Digit(-(-gemm.k // depth) * depth // (4 * packed), 4 * packed, k)
+        along_k = Digit(-(-gemm.a.k // depth) * depth // (4 * packed), 4 * packed, k)
         slot = [Digit(packed, 1, k), Digit(2, 8, m), along_k, Digit(self.m_tiles, self.tile_rows, m)]
         return TileLayout.distributed(gemm.a.window.shape[-2:], thread, slot, gemm.threads.start)
 
     def b_operand(self, gemm: Gemm, depth: int) -> TileLayout:
         """Slots count elements of a register, registers along K, and tiles along N."""
         n, k = (ROWS, COLUMNS) if gemm.b.k_major else (COLUMNS, ROWS)
-        packed = 32 // gemm.b.bits
+        packed = per_register(gemm.b.bits)
         thread = [Digit(4, packed, k), Digit(8, 1, n), Digit(self.m_teams, 0), Digit(self.n_teams, self.columns, n)]
         along_k = Digit(-(-gemm.k // depth) * depth // (4 * packed), 4 * packed, k)
         slot = [Digit(packed, 1, k), along_k, Digit(self.n_tiles, TILE_COLUMNS, n)]
@@ -73,3 +78,13 @@ def tilings(gemm: Gemm, warps: int) -> list[Tiling]:
         for m in range(1, teams + 1)
         if teams % m == 0
     ]
+
+
+def least_padded(gemm: Gemm, candidates: list[Tiling]) -> Tiling:
+    """The tiling that gives a warp the least work. The policy breaks ties."""
+
+    def cost(tiling: Tiling) -> tuple[int, int]:
+        wish = {"full_row": -tiling.m_teams, "full_col": -tiling.n_teams, "square": tiling.rows + tiling.columns}
+        return tiling.rows * tiling.columns, wish[gemm.policy]
+
+    return min(reversed(candidates), key=cost)

@@ -7,7 +7,8 @@ from tilec._mlir.dialects import llvm, nvvm
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
-from tilec.ir.types import buffer_type, parse_type
+from tilec.ir.structure import enclosing
+from tilec.ir.types import BufferType, buffer_type, parse_type
 from tilec.ir.windows import root_of
 from tilec.layout import memory
 from tilec.layout.layout import TileLayout
@@ -16,8 +17,9 @@ from tilec.transforms.analysis.integers import Integers
 from tilec.transforms.passes import is_enabled
 
 from .. import ptx
-from .registers import load_register, register_address, store_register
-from .tiling import TILE_COLUMNS, Tiling, tilings
+from .metadata import metadata_register
+from .registers import load_register, register_address, register_type, store_register
+from .tiling import TILE_COLUMNS, WARP_ROWS, Tiling, tilings
 
 _PTX_TYPES = {
     "f16": "f16",
@@ -41,7 +43,8 @@ _K_BYTES = 32
 
 
 def _depth(gemm: Gemm) -> int:
-    return _K_BYTES * 8 // gemm.a.bits
+    """How much of K one instruction covers. A sparse A stores half of it."""
+    return _K_BYTES * 8 // gemm.a.bits * (1 + gemm.is_sparse)
 
 
 def _tiling(gemm: Gemm) -> Tiling | None:
@@ -90,7 +93,7 @@ class Wgmma(GemmImplementation):
         tiling = _tiling(gemm)
         assert tiling is not None
         layouts = {"c": tiling.accumulator(gemm)}
-        return layouts | {"a": tiling.a_operand(gemm, _depth(gemm))} if gemm.a.in_registers else layouts
+        return layouts | {"a": tiling.a_operand(gemm, _K_BYTES * 8 // gemm.a.bits)} if gemm.a.in_registers else layouts
 
     def panel_widths(self, gemm: Gemm, operand: Operand) -> list[int]:
         tiling, window, integers = _tiling(gemm), operand.window, Integers()
@@ -102,7 +105,10 @@ class Wgmma(GemmImplementation):
         for width in memory.panel_widths(window.type.shape, operand.bits):
             panel = width * 8 // operand.bits
             if operand.k_major:
-                fits = integers.divides(_depth(gemm) if isinstance(column, int) else max(panel, _depth(gemm)), column)
+                depth = _depth(gemm) * operand.k // gemm.k
+                fits = integers.divides(depth if isinstance(column, int) else max(panel, depth), column)
+                # One instruction cannot read across swizzled panels.
+                fits &= width == 16 or depth <= panel
             else:
                 step = tiling.tile_rows if operand is gemm.a else _instruction_columns(gemm, tiling)
                 fits = integers.divides(panel, column) and step % panel == 0
@@ -119,6 +125,7 @@ class Wgmma(GemmImplementation):
         a = None if gemm.a.in_registers else _Descriptors(gemm.a, row)
         b = _Descriptors(gemm.b, column)
         clear = 0 if gemm.op.clear is None else s.known(gemm.op.clear)
+        metadata = _hold_metadata(gemm, tiling, row) if gemm.is_sparse else None
         pin([gemm.c.buffer, *([gemm.a.window.buffer] if a is None else [])])
         nvvm.wgmma_fence_aligned()
 
@@ -129,9 +136,11 @@ class Wgmma(GemmImplementation):
                     left = [load_register(gemm.a.window.buffer, s.add(first, n), parse_type("i32")) for n in range(4)]
                 else:
                     left = [a.at(m * tiling.tile_rows, step)]
+                positions = [] if metadata is None else [control.load(metadata, [m, step])]
                 for n in range(0, tiling.columns, columns):
                     slot = (m * tiling.n_tiles + n // TILE_COLUMNS) * 4
-                    _issue(gemm, columns, slot, left, b.at(n, step), accumulate)
+                    right = b.at(n, s.mul(step, 1 + gemm.is_sparse))
+                    _issue(gemm, columns, slot, left, right, positions, accumulate)
 
         accumulates = isinstance(clear, int) and not clear
         if not accumulates:
@@ -142,6 +151,25 @@ class Wgmma(GemmImplementation):
         nvvm.wgmma_commit_group_sync_aligned()
         if "asynchronous" not in gemm.op.attributes:
             lower_wait(0, [gemm.c.buffer])
+
+
+def _hold_metadata(gemm: Gemm, tiling: Tiling, first_row: s.Int) -> ir.Value:
+    """Loads the metadata registers, by tile along M and step along K. None may be written after the fence."""
+    steps, thread = gemm.k // _depth(gemm), s.thread_id()
+    held = control.allocate(
+        enclosing(gemm.op, "tile.kernel"), "metadata", BufferType((tiling.m_tiles, steps), "i32", "local")
+    )
+    first_row = s.add(first_row, s.mul(s.rem(s.div(thread, ptx.WARP), 4), WARP_ROWS))
+    with control.unrolled(tiling.m_tiles) as m, control.unrolled(steps) as step:
+        row = s.add(first_row, s.mul(m, tiling.tile_rows))
+        control.store(metadata_register(gemm, s.rem(thread, ptx.WARP), row, step), held, [m, step])
+    # In a loop, the previous trip's instructions may still be reading the same registers.
+    nvvm.wgmma_wait_group_sync_aligned(0)
+    with control.unrolled(tiling.m_tiles) as m, control.unrolled(steps) as step:
+        control.store(
+            ptx.inline("mov.b32 $0, $1;", "=r,r", [control.load(held, [m, step])], parse_type("i32")), held, [m, step]
+        )
+    return held
 
 
 class _Descriptors:
@@ -178,15 +206,18 @@ class _Descriptors:
         )
 
 
-def _issue(gemm: Gemm, columns: int, slot: int, a: list[ir.Value], b: ir.Value, accumulate: s.Int) -> None:
+def _issue(
+    gemm: Gemm, columns: int, slot: int, a: list[ir.Value], b: ir.Value, metadata: list[ir.Value], accumulate: s.Int
+) -> None:
     result = gemm.c.type.element
     packed = 32 // gemm.c.type.bits
-    count, word = columns // 2 // packed, parse_type("f32" if result == "f32" else "i32")
+    # As an integer, LLVM would cut a pair of halves apart and join it again while the instruction is in flight.
+    count, word = columns // 2 // packed, register_type(gemm.c.buffer)
     accumulator = llvm.StructType.get_literal([word] * count)
     address = register_address(gemm.c.buffer, slot // packed)
     values = llvm.load(accumulator, address, alignment=4)
     types = ["s32" if result == "i32" else result, _PTX_TYPES[gemm.a.element], _PTX_TYPES[gemm.b.element]]
-    if len(a) == 1 and isinstance(accumulate, int) and result == "f32":
+    if len(a) == 1 and isinstance(accumulate, int) and result == "f32" and not metadata:
         one = ir.Attribute.parse("#nvvm.wgmma_scale_in<one>")
         d_type, a_type, b_type = (ir.Attribute.parse(f"#nvvm.wgmma_type<{name}>") for name in types)
         values = nvvm.wgmma_mma_async(
@@ -205,22 +236,23 @@ def _issue(gemm: Gemm, columns: int, slot: int, a: list[ir.Value], b: ir.Value, 
             nvvm.MMALayout.col if gemm.b.k_major else nvvm.MMALayout.row,
         )
     else:
-        # MLIR's op takes neither A in registers, nor a scale that is known only at run time, nor packed results.
-        names = [f"${number}" for number in range(2 * count + len(a) + 2)]
-        left = names[2 * count] if len(a) == 1 else f"{{{', '.join(names[2 * count : -2])}}}"
+        # MLIR's op takes no A that is sparse or in registers, no scale known only at run time, and no packed results.
+        names = [f"${number}" for number in range(2 * count + len(a) + len(metadata) + 2)]
+        left = names[2 * count] if len(a) == 1 else f"{{{', '.join(names[2 * count : 2 * count + 4])}}}"
+        right = [names[-3], names[-2], 0] if metadata else [names[-2]]
         options = [] if result == "i32" else [1, 1]
         if gemm.a.bits == 16:
             options += [int(not operand.k_major) for operand in (gemm.a, gemm.b) if not operand.in_registers]
         text = (
             f"{{ .reg .pred p; setp.ne.b32 p, {names[-1]}, 0; "
-            f"wgmma.mma_async.sync.aligned.m64n{columns}k{_depth(gemm)}.{'.'.join(types)} "
-            f"{{{', '.join(names[:count])}}}, {', '.join(map(str, [left, names[-2], 'p', *options]))}; }}"
+            f"wgmma.mma_async{'.sp' * len(metadata)}.sync.aligned.m64n{columns}k{_depth(gemm)}.{'.'.join(types)} "
+            f"{{{', '.join(names[:count])}}}, {', '.join(map(str, [left, *right, 'p', *options]))}; }}"
         )
         constraints = ["=f" if result == "f32" else "=r"] * count + list(map(str, range(count)))
-        constraints += ["l" if len(a) == 1 else "r"] * len(a) + ["l", "r"]
+        constraints += ["l" if len(a) == 1 else "r"] * len(a) + ["l"] + ["r"] * (len(metadata) + 1)
         scale = s.value_of(s.resize(accumulate, 32, signed=False))
-        operands = [*(llvm.extractvalue(word, values, [n]) for n in range(count)), *a, b, scale]
-        values = ptx.inline(text, ",".join(constraints), operands, accumulator)
+        sums = [llvm.extractvalue(word, values, [n]) for n in range(count)]
+        values = ptx.inline(text, ",".join(constraints), [*sums, *a, b, *metadata, scale], accumulator)
     llvm.store(values, address, alignment=4)
 
 

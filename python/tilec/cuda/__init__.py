@@ -1,0 +1,1 @@
+"""Host helpers that TileLang programs import from a package of this name."""
