@@ -1,0 +1,48 @@
+// RUN: tilec-opt %s --tile-nvvm-outline="target=sm_90a" --split-input-file --verify-diagnostics | FileCheck %s
+
+// CHECK-LABEL: @entry(
+func.func @entry(%n: i32) {
+  %c3 = arith.constant 3 : i32
+  tile.kernel "entry" grid(%n, %c3) threads 256 attributes {shared_bytes = 1024} {
+    %tid = tile.thread_id
+    // CHECK-SAME: %[[N:[^:]*]]: i32)
+    // CHECK-SAME: nvvm.kernel
+    // CHECK-SAME: nvvm.reqntid = array<i32: 256>
+    // CHECK-SAME: tile.launch = {{.*}}1024
+    // CHECK-DAG: nvvm.read.ptx.sreg.tid.x
+    // CHECK-DAG: nvvm.read.ptx.sreg.ctaid.y
+    // CHECK: llvm.return
+    // CHECK-NOT: func.func
+    %by = tile.block_id 1
+    %sum = arith.addi %tid, %by : i32
+    nvvm.barrier id = %sum number_of_threads = %n
+  }
+  return
+}
+
+// -----
+
+// CHECK-LABEL: @tensor_map(
+func.func @tensor_map(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) {
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %A = tile.tensor "A" %pA sizes [%c64, %c64] strides [%c64, %c1] : !tile.ptr to !tile.buffer<64x64xf16, global>
+  tile.kernel "tensor_map" grid(%c1) threads 128 {
+    // CHECK-SAME: llvm.byval = !llvm.array<128 x i8>, nvvm.grid_constant
+    %map = tile.descriptor %A box [64, 64] panel 128 : !tile.buffer<64x64xf16, global> -> !llvm.ptr
+    // CHECK: nvvm.prefetch tensormap, %arg0
+    nvvm.prefetch tensormap, %map : !llvm.ptr
+  }
+  return
+}
+
+// -----
+
+func.func @op_that_was_not_lowered() {
+  %c1 = arith.constant 1 : i32
+  tile.kernel "op_that_was_not_lowered" grid(%c1) threads 128 {
+    // expected-error @below {{'tile.barrier' is not supported on sm_90a}}
+    tile.barrier
+  }
+  return
+}

@@ -1,0 +1,58 @@
+// RUN: tilec-opt %s --tile-guard-bounds="target=sm_90a" | FileCheck %s
+
+// CHECK-LABEL: @proved(
+func.func @proved(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) {
+  %c1 = arith.constant 1 : i32
+  %c128 = arith.constant 128 : i32
+  %A = tile.tensor "A" %pA sizes [%c128] strides [%c1] : !tile.ptr to !tile.buffer<128xf32, global>
+  tile.kernel "proved" grid(%c1) threads 128 {
+    %tid = tile.thread_id
+    // CHECK: tile.load %{{[0-9]+}}[%{{[0-9]+}}] {guarded}
+    %e = tile.load %A[%tid] : !tile.buffer<128xf32, global> -> f32
+  }
+  return
+}
+
+// CHECK-LABEL: @only_the_doubtful_dimension(
+func.func @only_the_doubtful_dimension(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) {
+  %c1 = arith.constant 1 : i32
+  %c100 = arith.constant 100 : i32
+  %c128 = arith.constant 128 : i32
+  %zero = arith.constant 0.0 : f32
+  %A = tile.tensor "A" %pA sizes [%c128, %c100] strides [%c100, %c1] : !tile.ptr to !tile.buffer<128x100xf32, global>
+  tile.kernel "only_the_doubtful_dimension" grid(%c1) threads 128 {
+    %tid = tile.thread_id
+    // CHECK: %[[INSIDE:.*]] = arith.cmpi ult, %{{.*}}, %c100
+    // CHECK-NEXT: tile.store {{.*}} if %[[INSIDE]] {guarded}
+    tile.store %zero, %A[%tid, %tid] : f32 -> !tile.buffer<128x100xf32, global>
+  }
+  return
+}
+
+// CHECK-LABEL: @joins_an_existing_mask(
+func.func @joins_an_existing_mask(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}, %n: i32, %flag: i1) {
+  %c1 = arith.constant 1 : i32
+  %zero = arith.constant 0.0 : f32
+  %A = tile.tensor "A" %pA sizes [%n] strides [%c1] : !tile.ptr to !tile.buffer<?xf32, global>
+  tile.kernel "joins_an_existing_mask" grid(%c1) threads 128 {
+    %tid = tile.thread_id
+    // CHECK: arith.cmpi ult, %{{.*}}, %arg1
+    // CHECK: %[[BOTH:.*]] = arith.andi
+    // CHECK: tile.atomic<add> {{.*}} if %[[BOTH]] {guarded}
+    %old = tile.atomic<add> %zero, %A[%tid] if %flag : f32 -> !tile.buffer<?xf32, global>
+  }
+  return
+}
+
+// CHECK-LABEL: @switched_off(
+func.func @switched_off(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}, %n: i32) {
+  %c1 = arith.constant 1 : i32
+  %c100 = arith.constant 100 : i32
+  %A = tile.tensor "A" %pA sizes [%c100] strides [%c1] : !tile.ptr to !tile.buffer<100xf32, global>
+  tile.kernel "switched_off" grid(%c1) threads 128 attributes {disabled = ["bounds_guards"]} {
+    // CHECK-NOT: arith.cmpi
+    // CHECK: {guarded}
+    %e = tile.load %A[%n] : !tile.buffer<100xf32, global> -> f32
+  }
+  return
+}

@@ -1,0 +1,71 @@
+// RUN: tilec-opt %s --tile-stage-stores="target=sm_90a" | FileCheck %s --check-prefixes=CHECK,TMA
+// RUN: tilec-opt %s --tile-stage-stores="target=sm_80" | FileCheck %s --check-prefixes=CHECK,PLAIN
+
+#accumulator = #tile.layout<64x64, thread = [4:2*d1, 8:1*d0, 4:16*d0], slot = [2:1*d1, 2:8*d0, 8:8*d1]>
+#by_rows = #tile.layout<64x64, thread = [8:8*d1, 16:1*d0], slot = [8:1*d1, 4:16*d0]>
+
+// CHECK-LABEL: @accumulator(
+func.func @accumulator(%pC: !tile.ptr {tile.divisor = 16, tile.restrict}) {
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %C = tile.tensor "C" %pC sizes [%c64, %c64] strides [%c64, %c1] : !tile.ptr to !tile.buffer<64x64xf16, global>
+  tile.kernel "accumulator" grid(%c1) threads 128 {
+    %c = tile.alloc "c" {layout = #accumulator} : !tile.buffer<64x64xf16, fragment>
+    // TMA: tile.store %{{.*}}, %[[STAGING:.*]][{{.*}}shared>
+    // TMA: tile.copy %[[STAGING]] to {{.*}}instruction = "tma"
+    // PLAIN: tile.store {{.*}}global>
+    tile.parallel (%i, %j) in [64, 64] attributes {layout = #accumulator} {
+      %e = tile.load %c[%i, %j] : !tile.buffer<64x64xf16, fragment> -> f16
+      tile.store %e, %C[%i, %j] : f16 -> !tile.buffer<64x64xf16, global>
+    }
+  }
+  return
+}
+
+// CHECK-LABEL: @wide_stores_go_directly(
+func.func @wide_stores_go_directly(%pC: !tile.ptr {tile.divisor = 16, tile.restrict}) {
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %hzero = arith.constant 0.0 : f16
+  %C = tile.tensor "C" %pC sizes [%c64, %c64] strides [%c64, %c1] : !tile.ptr to !tile.buffer<64x64xf16, global>
+  tile.kernel "wide_stores_go_directly" grid(%c1) threads 128 {
+    // CHECK-NOT: staging
+    tile.parallel (%i, %j) in [64, 64] attributes {layout = #by_rows} {
+      tile.store %hzero, %C[%i, %j] : f16 -> !tile.buffer<64x64xf16, global>
+    }
+  }
+  return
+}
+
+// CHECK-LABEL: @disabled(
+func.func @disabled(%pC: !tile.ptr {tile.divisor = 16, tile.restrict}) {
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %hzero = arith.constant 0.0 : f16
+  %C = tile.tensor "C" %pC sizes [%c64, %c64] strides [%c64, %c1] : !tile.ptr to !tile.buffer<64x64xf16, global>
+  tile.kernel "disabled" grid(%c1) threads 128 {
+    // CHECK-NOT: staging
+    tile.parallel (%i, %j) in [64, 64] attributes {layout = #accumulator, disable_tma} {
+      tile.store %hzero, %C[%i, %j] : f16 -> !tile.buffer<64x64xf16, global>
+    }
+  }
+  return
+}
+
+// CHECK-LABEL: @read_back(
+func.func @read_back(%pC: !tile.ptr {tile.divisor = 16, tile.restrict}) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %hzero = arith.constant 0.0 : f16
+  %C = tile.tensor "C" %pC sizes [%c64, %c64] strides [%c64, %c1] : !tile.ptr to !tile.buffer<64x64xf16, global>
+  tile.kernel "read_back" grid(%c1) threads 128 {
+    // CHECK-NOT: staging
+    tile.parallel (%i, %j) in [64, 64] attributes {layout = #accumulator} {
+      tile.store %hzero, %C[%i, %j] : f16 -> !tile.buffer<64x64xf16, global>
+    }
+    tile.barrier
+    %e = tile.load %C[%c0, %c0] : !tile.buffer<64x64xf16, global> -> f16
+  }
+  return
+}

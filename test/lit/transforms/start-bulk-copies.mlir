@@ -1,0 +1,50 @@
+// RUN: tilec-opt %s --tile-start-bulk-copies="target=sm_90a" | FileCheck %s
+
+#linear = #tile.layout<128, offset = [128:1*d0]>
+
+// CHECK-LABEL: @load_is_waited_for(
+func.func @load_is_waited_for(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) {
+  %c1 = arith.constant 1 : i32
+  %c128 = arith.constant 128 : i32
+  %A = tile.tensor "A" %pA sizes [%c128] strides [%c1] : !tile.ptr to !tile.buffer<128xf32, global>
+  tile.kernel "load_is_waited_for" grid(%c1) threads 128 {
+    // CHECK: %[[FULL:.*]] = tile.alloc "a.full"
+    %a = tile.alloc "a" {layout = #linear} : !tile.buffer<128xf32, shared>
+    // CHECK: tile.bulk_copy {{.*}} signals %[[FULL]]{{.*}}arrive
+    // CHECK-NEXT: tile.mbarrier_wait %[[FULL]]
+    tile.copy %A to %a {instruction = "tma"} : !tile.buffer<128xf32, global> to !tile.buffer<128xf32, shared>
+  }
+  return
+}
+
+// CHECK-LABEL: @store_stays_in_flight(
+func.func @store_stays_in_flight(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) {
+  %c1 = arith.constant 1 : i32
+  %c128 = arith.constant 128 : i32
+  %A = tile.tensor "A" %pA sizes [%c128] strides [%c1] : !tile.ptr to !tile.buffer<128xf32, global>
+  tile.kernel "store_stays_in_flight" grid(%c1) threads 128 {
+    %a = tile.alloc "a" {layout = #linear} : !tile.buffer<128xf32, shared>
+    // CHECK: tile.bulk_copy {{.*}}combiner = #tile.combiner<add>
+    // CHECK-NEXT: tile.copy_commit {bulk}
+    // CHECK-NOT: tile.copy_wait
+    tile.copy %a to %A {instruction = "tma", combiner = #tile.combiner<add>} : !tile.buffer<128xf32, shared> to !tile.buffer<128xf32, global>
+  }
+  return
+}
+
+// CHECK-LABEL: @store_that_is_read_back(
+func.func @store_that_is_read_back(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) {
+  %c1 = arith.constant 1 : i32
+  %c128 = arith.constant 128 : i32
+  %A = tile.tensor "A" %pA sizes [%c128] strides [%c1] : !tile.ptr to !tile.buffer<128xf32, global>
+  tile.kernel "store_that_is_read_back" grid(%c1) threads 128 {
+    %tid = tile.thread_id
+    %a = tile.alloc "a" {layout = #linear} : !tile.buffer<128xf32, shared>
+    // CHECK: tile.copy_commit {bulk}
+    // CHECK-NEXT: tile.copy_wait 0 {bulk}
+    // CHECK: tile.barrier
+    tile.copy %a to %A {instruction = "tma", prefer_instruction = "tma"} : !tile.buffer<128xf32, shared> to !tile.buffer<128xf32, global>
+    %e = tile.load %A[%tid] : !tile.buffer<128xf32, global> -> f32
+  }
+  return
+}
