@@ -168,6 +168,8 @@ def _binary(name: str, a: Bounds, b: Bounds) -> Bounds | None:
     if name == "floordivsi" or (name in ("divsi", "divui") and a.low >= 0):
         corners = [x // y for x in a[:2] for y in (max(b.low, 1), b.high)]
         return Bounds(min(corners), max(corners), a.divisor // b.low if b.low == b.high == common else 1)
+    if name == "remui" and a.low < 0:
+        return Bounds(0, b.high - 1)
     if name == "floormod" or (name in ("remsi", "remui") and a.low >= 0):
         return Bounds(0, min(a.high, b.high - 1) if a.low >= 0 else b.high - 1, common)
     return None

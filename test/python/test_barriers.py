@@ -1,0 +1,254 @@
+"""Shared memory is ordered wherever threads or engines exchange data. The simulator reports any race that is left."""
+
+import pytest
+import torch
+from harness import poisoned, random, run
+
+import tilec
+import tilec.language as T
+
+ROW = T.Tensor((128,), "float32")
+
+
+def compiled(function, target="sm_90a"):
+    return tilec.compile(function, target=target)
+
+
+def result(kernel, *inputs, shape=(128,), dtype="float32"):
+    output = poisoned(shape, dtype)
+    run(kernel, *inputs, output)
+    return output
+
+
+def assert_equal(got, wanted):
+    torch.testing.assert_close(got, wanted.to(got.dtype), rtol=0, atol=0, equal_nan=True)
+
+
+def barriers(kernel):
+    return kernel.asm["nvvm"].count("nvvm.barrier")
+
+
+def shared_bytes(kernel):
+    return kernel.binary.launches[0].shared_bytes
+
+
+@pytest.mark.parametrize("trips", [1, 3])
+def test_an_exchange_and_its_repetition(trips):
+    @T.prim_func
+    def reverse(A: ROW, B: ROW):
+        with T.Kernel(1):
+            tx, s, value = T.get_thread_binding(), T.alloc_shared((128,), "float32"), T.alloc_var("float32")
+            value = A[tx]
+            for _ in T.serial(trips):
+                s[tx] = value
+                value = s[127 - tx] * 2
+            B[tx] = value
+
+    A, kernel = random(128), compiled(reverse)
+    assert_equal(result(kernel, A), A.flip(0) * 2**trips)
+    assert barriers(kernel) == min(trips, 2)
+
+
+def test_a_few_threads_write_and_all_read():
+    @T.prim_func
+    def spread(A: ROW, B: ROW):
+        with T.Kernel(1):
+            tx, s = T.get_thread_binding(), T.alloc_shared((32,), "float32")
+            if tx < 32:
+                s[tx] = A[tx]
+            B[tx] = s[tx // 4]
+
+    A = random(128)
+    assert_equal(result(compiled(spread), A), A[:32].repeat_interleave(4))
+
+
+def test_no_block_barrier_stands_between_roles():
+    @T.prim_func
+    def hand_over(A: T.Tensor((3, 128), "float32"), B: T.Tensor((3, 128), "float32")):
+        with T.Kernel(1, threads=256):
+            tx, s = T.get_thread_binding(), T.alloc_shared((128,), "float32")
+            full, empty = T.alloc_barrier(128), T.alloc_barrier(128)
+            if tx < 128:
+                for k in T.serial(3):
+                    T.mbarrier_wait_parity(full, k % 2)
+                    B[k, tx] = s[127 - tx]
+                    T.mbarrier_arrive(empty)
+            if tx >= 128:
+                for k in T.serial(3):
+                    T.mbarrier_wait_parity(empty, k % 2 ^ 1)
+                    s[tx - 128] = A[k, tx - 128]
+                    T.mbarrier_arrive(full)
+
+    A = random((3, 128))
+    assert_equal(result(compiled(hand_over), A, shape=(3, 128)), A.flip(1))
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+def test_an_exchange_among_some_threads(loaded):
+    @T.prim_func
+    def reverse(mask: T.Tensor((128,), "int32"), A: ROW, B: ROW):
+        with T.Kernel(1):
+            tx, s = T.get_thread_binding(), T.alloc_shared((40,), "float32")
+            if mask[tx] > 0 if loaded else tx < 40:
+                s[tx] = A[tx]
+                B[tx] = s[39 - tx]
+
+    A, mask = random(128), (torch.arange(128) < 40).int()
+    assert_equal(result(compiled(reverse), mask, A), torch.cat([A[:40].flip(0), poisoned(88)]))
+
+
+def test_writes_by_some_threads_keep_their_order():
+    @T.prim_func
+    def overwrite(A: ROW, B: ROW):
+        with T.Kernel(1):
+            tx, s = T.get_thread_binding(), T.alloc_shared((128,), "float32")
+            T.clear(s)
+            if tx < 80:
+                s[tx] = -1
+                s[79 - tx] = A[tx]
+            T.copy(s, B)
+
+    A = random(128)
+    assert_equal(result(compiled(overwrite), A), torch.cat([A[:80].flip(0), torch.zeros(48)]))
+
+
+def test_one_write_repeated_by_some_threads_keeps_its_order():
+    @T.prim_func
+    def rotate(A: ROW, B: ROW):
+        with T.Kernel(1):
+            tx, s = T.get_thread_binding(), T.alloc_shared((80,), "float32")
+            if tx < 80:
+                for k in T.serial(3):
+                    s[(tx + 20 * k) % 80] = A[tx]
+            T.copy(s, B[0:80])
+
+    A = random(128)
+    assert_equal(result(compiled(rotate), A), torch.cat([A[:80].roll(40), poisoned(48)]))
+
+
+def test_the_two_arms_of_a_branch_run_in_order():
+    @T.prim_func
+    def pass_on(A: ROW, B: ROW):
+        with T.Kernel(1):
+            tx, s = T.get_thread_binding(), T.alloc_shared((64,), "float32")
+            place = tx % 64
+            if tx < 64:
+                s[place] = A[tx]
+            else:
+                B[tx] = s[place]
+
+    A = random(128)
+    assert_equal(result(compiled(pass_on), A), torch.cat([poisoned(64), A[:64]]))
+
+
+def test_an_exchange_in_a_loop_of_uneven_length_is_refused():
+    @T.prim_func
+    def uneven(A: ROW, B: ROW):
+        with T.Kernel(1):
+            tx, s = T.get_thread_binding(), T.alloc_shared((128,), "float32")
+            for _ in T.serial(tx % 3):
+                s[tx] = A[tx]
+                B[tx] = s[127 - tx]
+
+    with pytest.raises(tilec.CompileError, match="exchange data through 's'"):
+        compiled(uneven)
+
+
+def test_a_row_for_each_thread_in_a_loop_of_uneven_length_is_no_exchange():
+    @T.prim_func
+    def powers(A: ROW, B: ROW):
+        with T.Kernel(1):
+            tx, s = T.get_thread_binding(), T.alloc_shared((128, 4), "float32")
+            s[tx, 0] = A[tx]
+            for k in T.serial(tx % 4):
+                s[tx, k + 1] = s[tx, k] * 2
+            B[tx] = s[tx, tx % 4]
+
+    A = random(128)
+    assert_equal(result(compiled(powers), A), A * 2 ** (torch.arange(128) % 4))
+
+
+@pytest.mark.parametrize("writer", ["fill", "atomic", "copy"])
+def test_every_kind_of_write_is_ordered_before_a_read(writer):
+    tile = T.Tensor((256,), "int32")
+
+    @T.prim_func
+    def write_then_read(A: tile, B: tile):
+        with T.Kernel(1):
+            s = T.alloc_shared((256,), "int32")
+            T.fill(s, 5)
+            if writer == "atomic":
+                T.atomic_add(s, A)
+            elif writer == "copy":
+                T.copy(A, s)
+            for i in T.Parallel(256):
+                B[i] = s[255 - i]
+
+    A = random(256, "int32")
+    wanted = {"fill": torch.full((256,), 5), "atomic": A + 5, "copy": A}[writer]
+    assert_equal(result(compiled(write_then_read), A, shape=(256,), dtype="int32"), wanted.flip(0))
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+def test_tiles_that_share_bytes_are_ordered(target):
+    tile = T.Tensor((64, 64), "float32")
+
+    @T.prim_func
+    def two_transposes(A: tile, B: tile):
+        with T.Kernel(1):
+            first, second = T.alloc_shared((64, 64), "float32"), T.alloc_shared((64, 64), "float32")
+            f = T.alloc_fragment((64, 64), "float32")
+            for i, j in T.Parallel(64, 64):
+                first[i, j] = A[i, j] * 2
+            T.transpose(first, f)
+            T.copy(f, second)
+            for i, j in T.Parallel(64, 64):
+                B[i, j] = second[63 - i, j]
+
+    A, kernel = (
+        random((64, 64)),
+        tilec.compile(two_transposes, target=target, pass_configs={"tl.disable_tma_lower": True}),
+    )
+    assert_equal(result(kernel, A, shape=(64, 64)), (A * 2).T.flip(0))
+    assert shared_bytes(kernel) == 64 * 64 * 4
+
+
+def test_a_tile_is_not_rewritten_while_an_engine_reads_it():
+    @T.prim_func
+    def stages(A: T.Tensor((64, 64), "float16"), B: T.Tensor((3, 64, 64), "float16"), C: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1):
+            s, total = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.clear(total)
+            for k in T.serial(3):
+                for i, j in T.Parallel(64, 64):
+                    s[i, j] = A[j, i] + k
+                T.gemm(s, s, total)
+                T.copy(s, B[k, :, :])
+            T.copy(total, C)
+
+    A, B, kernel = torch.randint(-9, 10, (64, 64)).half(), poisoned((3, 64, 64), "float16"), compiled(stages)
+    tiles = torch.stack([A.T.double() + k for k in range(3)])
+    assert_equal(result(kernel, A, B, shape=(64, 64)), (tiles @ tiles).sum(0))
+    assert_equal(B, tiles)
+    ptx = kernel.asm["ptx"]
+    assert "cp.async.bulk.tensor" in ptx
+    assert ptx.index("st.shared") < ptx.index("fence.proxy.async") < ptx.index("wgmma.mma_async")
+
+
+@pytest.mark.parametrize("synchronized", [False, True])
+def test_an_exchange_through_global_memory_needs_the_programs_own_barrier(synchronized):
+    @T.prim_func
+    def reverse(A: ROW, G: ROW, B: ROW):
+        with T.Kernel(1):
+            tx = T.get_thread_binding()
+            G[tx] = A[tx]
+            if synchronized:
+                T.sync_threads()
+            B[tx] = G[127 - tx]
+
+    A, kernel = random(128), compiled(reverse)
+    if synchronized:
+        assert_equal(result(kernel, A, poisoned(128)), A.flip(0))
+    else:
+        with pytest.raises(tilec.RaceError, match="'G'"):
+            kernel.simulate(A, poisoned(128), poisoned(128))

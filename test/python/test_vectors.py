@@ -1,0 +1,175 @@
+"""Accesses are as wide as contiguity and alignment allow, and no wider. The simulator checks every alignment."""
+
+import re
+
+import pytest
+import torch
+from harness import poisoned, random, run
+
+import tilec
+import tilec.language as T
+
+
+def compiled(function):
+    return tilec.compile(function, target="sm_80")
+
+
+def widths(kernel, instruction):
+    """The bytes that each global `ld` or `st` moves."""
+    found = re.findall(rf"\b{instruction}\.global(?:\.nc)?(?:\.v(\d))?\.[a-z](\d+)", kernel.asm["ptx"])
+    return {int(lanes or 1) * int(bits) // 8 for lanes, bits in found}
+
+
+def assert_equal(got, wanted):
+    torch.testing.assert_close(got, wanted.to(got.dtype), rtol=0, atol=0, equal_nan=True)
+
+
+def copy_kernel(shape, source, destination, tile=None):
+    @T.prim_func
+    def through_registers(A: T.Tensor(shape, source), B: T.Tensor(shape, destination)):
+        with T.Kernel(1, threads=32):
+            f = T.alloc_fragment(tile or shape, destination)
+            T.copy(A[0, 0], f)
+            T.copy(f, B[0, 0])
+
+    return compiled(through_registers)
+
+
+def test_a_base_pointer_that_is_not_aligned():
+    kernel = copy_kernel((1, 256), "float16", "float16")
+    assert widths(kernel, "ld") == {16}
+    A, B = random(257, "float16")[None, 1:], poisoned((1, 256), "float16")
+    run(kernel, A, B)
+    assert_equal(B, A)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_an_odd_row_pitch(dynamic):
+    kernel = copy_kernel((8, T.dynamic("n") if dynamic else 33), "float16", "float16", tile=(8, 64))
+    A, B = random((8, 33), "float16"), poisoned((8, 33), "float16")
+    run(kernel, A, B)
+    assert_equal(B, A)
+
+
+@pytest.mark.parametrize("n", [0, 13, 16])
+def test_a_condition_that_changes_within_a_vector(n):
+    @T.prim_func
+    def prefix(n: T.int32, A: T.Tensor((16, 64), "float16"), B: T.Tensor((16, 64), "float16")):
+        with T.Kernel(1):
+            for i, j in T.Parallel(16, 64):
+                if j < n:
+                    B[i, j] = A[i, j]
+
+    A, B = random((16, 64), "float16"), poisoned((16, 64), "float16")
+    run(compiled(prefix), n, A, B)
+    assert_equal(B, A.where(torch.arange(64) < n, torch.nan))
+
+
+@pytest.mark.parametrize(
+    "index", [lambda i: i // 2, lambda i: 2 * i, lambda i: 511 - i, lambda i: i + 1, lambda i: i ^ 1, lambda i: i % 6]
+)
+def test_an_index_that_is_not_contiguous(index):
+    @T.prim_func
+    def gather(A: T.Tensor((1024,), "float32"), B: T.Tensor((512,), "float32")):
+        with T.Kernel(1):
+            for i in T.Parallel(512):
+                B[i] = A[index(i)]
+
+    A, B, kernel = random(1024), poisoned(512), compiled(gather)
+    run(kernel, A, B)
+    assert_equal(B, A[index(torch.arange(512))])
+    assert widths(kernel, "st") == {16}
+
+
+@pytest.mark.parametrize(("source", "destination"), [("int8", "float32"), ("float16", "bfloat16"), ("float64", "int8")])
+def test_a_cast_that_changes_the_width(source, destination):
+    kernel = copy_kernel((1, 1024), source, destination)
+    A = (random((1, 1024)) * 20).to(getattr(torch, source))
+    B = poisoned((1, 1024), destination)
+    run(kernel, A, B)
+    assert_equal(B, A)
+    assert widths(kernel, "ld") == widths(kernel, "st") == {16}
+
+
+def test_a_variable_holds_one_value_for_each_iteration():
+    @T.prim_func
+    def clamp(A: T.Tensor((1024,), "float32"), B: T.Tensor((1024,), "float32")):
+        with T.Kernel(1):
+            value = T.alloc_var("float32")
+            for i in T.Parallel(1024):
+                value = A[i]
+                if value > 0.5:
+                    value = 0.5
+                B[i] = value
+
+    A, B = random(1024), poisoned(1024)
+    run(compiled(clamp), A, B)
+    assert_equal(B, A.clamp(max=0.5))
+
+
+def test_a_local_element_that_every_other_iteration_reuses():
+    @T.prim_func
+    def staged(A: T.Tensor((1024,), "float32"), B: T.Tensor((1024,), "float32")):
+        with T.Kernel(1):
+            pair, place = T.alloc_local((2,), "float32"), T.alloc_local((2,), "float32")
+            for i in T.Parallel(1024):
+                pair[i % 2] = A[i]
+                place[i % 2] = 1
+                B[i] = pair[i % 2] * place[i % 2]
+
+    A, B = random(1024), poisoned(1024)
+    run(compiled(staged), A, B)
+    assert_equal(B, A)
+
+
+def test_a_fragment_element_that_every_other_iteration_updates():
+    @T.prim_func
+    def parities(A: T.Tensor((128, 8), "int32"), B: T.Tensor((128, 2), "int32")):
+        with T.Kernel(1):
+            f, sums = T.alloc_fragment((128, 8), "int32"), T.alloc_fragment((128, 2), "int32")
+            T.annotate_layout({each: T.Fragment(each.shape, lambda i, j: (i, j)) for each in (f, sums)})
+            T.copy(A, f)
+            T.clear(sums)
+            for i, j in T.Parallel(128, 8, loop_layout=T.Fragment((128, 8), lambda i, j: (i, j))):
+                sums[i, j % 2] += f[i, j]
+            T.copy(sums, B)
+
+    A, B = random((128, 8), "int32"), poisoned((128, 2), "int32")
+    run(compiled(parities), A, B)
+    assert_equal(B, A.view(128, 4, 2).sum(1))
+
+
+def test_a_negative_byte_does_not_leak_into_its_neighbours():
+    @T.prim_func
+    def fill(B: T.Tensor((1024,), "int8")):
+        with T.Kernel(1, threads=64):
+            T.fill(B, -3)
+
+    B, kernel = poisoned(1024, "int8"), compiled(fill)
+    run(kernel, B)
+    assert_equal(B, torch.full((1024,), -3))
+    assert widths(kernel, "st") == {16}
+
+
+def test_a_value_first_needed_under_a_condition_on_the_lane():
+    @T.prim_func
+    def choose(A: T.Tensor((513,), "float32"), B: T.Tensor((512,), "float32")):
+        with T.Kernel(1):
+            for i in T.Parallel(512):
+                B[i] = A[i + 1] if A[i] > 0 else A[i // 2]
+
+    A, B = random(513), poisoned(512)
+    run(compiled(choose), A, B)
+    assert_equal(B, A[1:].where(A[:512] > 0, A[torch.arange(512) // 2]))
+
+
+def test_the_high_half_of_a_product():
+    @T.prim_func
+    def high(A: T.Tensor((512,), "int32"), B: T.Tensor((512,), "int32")):
+        with T.Kernel(1):
+            for i in T.Parallel(512):
+                B[i] = T.int32((T.uint64(T.uint32(A[i])) * T.uint64(T.uint32(A[511 - i]))) >> 32)
+
+    A, B = torch.randint(2**31, (512,), dtype=torch.int32), poisoned(512, "int32")
+    run(compiled(high), A, B)
+    assert_equal(B, A.long() * A.flip(0).long() >> 32)
