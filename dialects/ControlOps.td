@@ -10,13 +10,16 @@ def Tile_KernelOp : Tile_Op<"kernel", [SingleBlock, NoTerminator, NoRegionArgume
   let description = [{
     It stands in a `func.func`, whose arguments are the program's. `disabled` names optimizations that are
     switched off. `panel` asks for blocks to start in bands of that many rows, or columns if `panel_by_column`.
-    `shared_bytes` is set by allocation.
+    `shared_bytes` is set by allocation. With `cluster`, that many blocks along each axis run together, and each
+    sees the others' mbarriers ready when it starts. All blocks of a `cooperative` launch run at once. A `dependent`
+    launch may begin before the previous one ends; see `tile.await_previous`.
   }];
   let arguments = (ins StrAttr:$label, Variadic<I32>:$grid, I64Attr:$threads,
                        OptionalAttr<DenseI64ArrayAttr>:$cluster, OptionalAttr<I64Attr>:$panel,
                        UnitAttr:$panel_by_column, UnitAttr:$fast_math, OptionalAttr<StrArrayAttr>:$disabled,
                        OptionalAttr<I64Attr>:$min_blocks_per_sm, OptionalAttr<I64Attr>:$producer_registers,
-                       OptionalAttr<I64Attr>:$consumer_registers, OptionalAttr<I64Attr>:$shared_bytes);
+                       OptionalAttr<I64Attr>:$consumer_registers, OptionalAttr<I64Attr>:$shared_bytes,
+                       UnitAttr:$cooperative, UnitAttr:$dependent);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = "$label `grid` `(` $grid `)` `threads` $threads attr-dict-with-keyword $body";
   let hasVerifier = 1;
@@ -55,7 +58,7 @@ def Tile_ParallelOp : Tile_Op<"parallel", [SingleBlock, NoTerminator, RecursiveM
                        OptionalAttr<Tile_PredicateAttr>:$predicate, OptionalAttr<Tile_LayoutAttr>:$loop_layout,
                        OptionalAttr<I64Attr>:$coalesced_width, UnitAttr:$disable_tma,
                        OptionalAttr<Tile_EvictionAttr>:$eviction_policy, UnitAttr:$asynchronous,
-                       OptionalAttr<I64Attr>:$stages);
+                       OptionalAttr<StrAttr>:$prefer_instruction, OptionalAttr<I64Attr>:$stages);
   let regions = (region SizedRegion<1>:$body);
   let hasCustomAssemblyFormat = 1;
   let hasVerifier = 1;
@@ -66,6 +69,12 @@ def Tile_BlockIdOp : Tile_Op<"block_id", [Pure]> {
   let arguments = (ins ConfinedAttr<I64Attr, [IntMinValue<0>, IntMaxValue<2>]>:$axis);
   let results = (outs I32:$result);
   let assemblyFormat = "$axis attr-dict";
+}
+
+def Tile_ClusterRankOp : Tile_Op<"cluster_rank", [Pure]> {
+  let summary = "This block's place in its cluster, flattened";
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
 }
 
 def Tile_ThreadIdOp : Tile_Op<"thread_id", [Pure]> {

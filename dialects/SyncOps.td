@@ -14,6 +14,48 @@ def Tile_BarrierOp : Tile_SyncOp<"barrier"> {
   let assemblyFormat = "attr-dict";
 }
 
+def Tile_WarpBarrierOp : Tile_SyncOp<"warp_barrier"> {
+  let summary = "Waits for the lanes of this warp, or for those whose bits are set in `members`";
+  let arguments = (ins Optional<I32>:$members);
+  let assemblyFormat = "(`among` $members^)? attr-dict";
+}
+
+def Tile_BlockCountOp : Tile_SyncOp<"block_count"> {
+  let summary = "Waits for every thread of the current range, and counts those on which a condition holds";
+  let arguments = (ins I1:$condition);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$condition attr-dict";
+}
+
+def Tile_ClusterArriveOp : Tile_SyncOp<"cluster_arrive"> {
+  let summary = "Arrives on the barrier that joins every thread of a cluster";
+  let description = [{ A `relaxed` arrival does not publish this thread's earlier writes. }];
+  let arguments = (ins UnitAttr:$relaxed);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_ClusterWaitOp : Tile_SyncOp<"cluster_wait"> {
+  let summary = "Waits until every thread of the cluster has arrived";
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_LaunchNextOp : Tile_SyncOp<"launch_next"> {
+  let summary = "Lets the next launch of the stream begin, if that is a `dependent` one";
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_AwaitPreviousOp : Tile_SyncOp<"await_previous"> {
+  let summary = "Waits until the previous launch of the stream has ended, and its writes are visible";
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_RegisterBudgetOp : Tile_SyncOp<"register_budget"> {
+  let summary = "Asks for `count` registers on each thread that gets here";
+  let description = [{ A kernel's requests are met together or not at all, since a part of them could hang. }];
+  let arguments = (ins I64Attr:$count);
+  let assemblyFormat = "$count attr-dict";
+}
+
 def Tile_ProxyFenceOp : Tile_SyncOp<"proxy_fence"> {
   let summary = "Orders this thread's accesses to shared memory before those of the copy and matrix engines";
   let assemblyFormat = "attr-dict";
@@ -21,13 +63,24 @@ def Tile_ProxyFenceOp : Tile_SyncOp<"proxy_fence"> {
 
 def Tile_MbarrierArriveOp : Tile_SyncOp<"mbarrier_arrive", [AttrSizedOperandSegments]> {
   let summary = "Arrives on an mbarrier, once for each thread or, if `per_warp`, once for each warp";
-  let description = [{ `releases` lists the buffers that the arrival hands back to their producer. }];
+  let description = [{
+    `releases` lists the buffers that the arrival hands back to their producer. With `block`, the mbarrier is that
+    of the block with this rank in the cluster. An arrival `after_moves` happens when the thread's earlier
+    asynchronous moves have landed.
+  }];
   let arguments = (ins Tile_BufferType:$barriers, I32:$index, Optional<I1>:$mask, Variadic<Tile_BufferType>:$releases,
-                       UnitAttr:$per_warp);
+                       Optional<I32>:$block, UnitAttr:$per_warp, UnitAttr:$after_moves);
   let assemblyFormat = [{
-    $barriers `[` $index `]` (`if` $mask^)? attr-dict `:` qualified(type($barriers))
+    $barriers `[` $index `]` (`in` $block^)? (`if` $mask^)? attr-dict `:` qualified(type($barriers))
     (`releases` $releases^ `:` qualified(type($releases)))?
   }];
+  let hasVerifier = 1;
+}
+
+def Tile_MbarrierExpectOp : Tile_SyncOp<"mbarrier_expect"> {
+  let summary = "Adds to the bytes that an mbarrier expects, once for each thread, and also arrives if `arrive` is set";
+  let arguments = (ins Tile_BufferType:$barriers, I32:$index, I32:$bytes, UnitAttr:$arrive);
+  let assemblyFormat = "$barriers `[` $index `]` `bytes` $bytes attr-dict `:` qualified(type($barriers))";
   let hasVerifier = 1;
 }
 
@@ -43,10 +96,15 @@ def Tile_BulkCopyOp : Tile_SyncOp<"bulk_copy", [AttrSizedOperandSegments]> {
   let description = [{
     One thread of the current range issues it. A load adds its bytes to those that an mbarrier expects, and also
     arrives there if `arrive` is set. A store joins the open group of `tile.copy_commit`.
+
+    A `multicast` load lands in every block of the cluster whose bit is set, and signals the mbarrier of each. It
+    expects no bytes and does not arrive: each receiver uses `tile.mbarrier_expect`. With `group`, one thread of
+    every so many issues a copy of its own.
   }];
   let arguments = (ins Tile_BufferType:$source, Tile_BufferType:$destination, Optional<Tile_BufferType>:$barriers,
                        Optional<I32>:$index, UnitAttr:$arrive, OptionalAttr<Tile_CombinerAttr>:$combiner,
-                       OptionalAttr<Tile_EvictionAttr>:$eviction_policy);
+                       OptionalAttr<Tile_EvictionAttr>:$eviction_policy, OptionalAttr<I64Attr>:$multicast,
+                       OptionalAttr<I64Attr>:$group);
   let assemblyFormat = [{
     $source `to` $destination (`signals` $barriers^ `[` $index `]` `:` qualified(type($barriers)))? attr-dict
     `:` qualified(type($source)) `to` qualified(type($destination))
@@ -65,6 +123,16 @@ def Tile_AsyncMoveOp : Tile_SyncOp<"async_move", [AttrSizedOperandSegments]> {
     `to` $destination `` custom<Indices>($destination_indices, type($destination_indices)) (`if` $mask^)?
     attr-dict `:` qualified(type($source)) `to` qualified(type($destination))
   }];
+}
+
+def Tile_RemoteStoreOp : Tile_SyncOp<"remote_store"> {
+  let summary = "Writes an element of a shared buffer in the block with the given rank in the cluster";
+  let arguments = (ins AnyType:$value, Tile_BufferType:$buffer, Variadic<Tile_Index>:$indices, I32:$block);
+  let assemblyFormat = [{
+    $value `,` $buffer `` custom<Indices>($indices, type($indices)) `in` $block attr-dict
+    `:` type($value) `->` qualified(type($buffer))
+  }];
+  let hasVerifier = 1;
 }
 
 def Tile_CopyCommitOp : Tile_SyncOp<"copy_commit"> {

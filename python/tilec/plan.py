@@ -107,7 +107,8 @@ class TensorMapPlan:
 class LaunchPlan:
     """One launch. A kernel parameter is the index of an argument, or a tensor map.
 
-    `shared_ranges` holds the name, offset and size of each shared buffer.
+    `shared_ranges` holds the name, offset and size of each shared buffer. All blocks of a `cooperative` launch must
+    run at once, and a `dependent` one may begin before the previous launch of its stream ends.
     """
 
     entry: str
@@ -117,6 +118,8 @@ class LaunchPlan:
     parameters: tuple[int | TensorMapPlan, ...]
     cluster: tuple[int, int, int] = (1, 1, 1)
     shared_ranges: tuple[tuple[str, int, int], ...] = ()
+    cooperative: bool = False
+    dependent: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Turns each `tile.kernel` into an `llvm.func`, and what the host must do to launch it into its `tile.launch` attribute."""
+"""Turns each `tile.kernel` into an `llvm.func`, and the plan of its launch into its `tile.launch` attribute."""
 
 from __future__ import annotations
 
@@ -75,12 +75,14 @@ def outline(kernel: Op, describe: Callable[[Op], TensorMapPlan], descriptor_attr
         (*(value.arg_number for value in captured), *maps),
         (*get_attr(kernel, "cluster", ()), 1, 1, 1)[:3],
         ranges,
+        cooperative="cooperative" in kernel.attributes,
+        dependent="dependent" in kernel.attributes,
     )
     with ir.InsertionPoint(enclosing(kernel, "func.func")):
         signature = ir.Type.parse(f"!llvm.func<void ({', '.join(map(str, types))})>")
         function = llvm.LLVMFuncOp(kernel.label, ir.TypeAttr.get(signature))
     set_attr(function, LAUNCH, json.dumps(dataclasses.asdict(plan)))
-    attributes = [_pointer_attrs(value) for value in captured] + [descriptor_attrs] * len(maps)
+    attributes = [_pointer_attrs(value, plan) for value in captured] + [descriptor_attrs] * len(maps)
     set_attr(function, "arg_attrs", ir.ArrayAttr.get([ir.DictAttr.get(each) for each in attributes]))
     entry = function.regions[0].blocks.append(*types)
     for op, described in descriptors.items():
@@ -134,11 +136,13 @@ def _sink_host_code(kernel: Op, descriptors: set[Op]) -> list[ir.Value]:
     return [arguments[number] for number in sorted(arguments)]
 
 
-def _pointer_attrs(argument: ir.Value) -> dict[str, ir.Attribute]:
+def _pointer_attrs(argument: ir.Value, plan: LaunchPlan) -> dict[str, ir.Attribute]:
     if str(argument.type) != "!tile.ptr":
         return {}
     attributes = {"llvm.align": int_attr(argument_attr(argument, "tile.divisor", 1))}
-    return attributes | ({"llvm.noalias": ir.UnitAttr.get()} if argument_attr(argument, "tile.restrict") else {})
+    # The previous launch may still be writing a dependent one's inputs, so their loads must stay behind its wait.
+    is_unshared = argument_attr(argument, "tile.restrict") and not plan.dependent
+    return attributes | ({"llvm.noalias": ir.UnitAttr.get()} if is_unshared else {})
 
 
 def _annotate_unrolling(loop: Op) -> None:

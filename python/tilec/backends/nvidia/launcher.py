@@ -25,6 +25,9 @@ FALLBACK_TARGET = "sm_90a"
 
 _TARGETS_NEWEST_FIRST = {"sm_90a": 90, "sm_89": 89, "sm_86": 86, "sm_80": 80, "sm_75": 75, "sm_70": 70}
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
+# `CUlaunchAttributeID`.
+_COOPERATIVE_ATTRIBUTE = 2
+_PROGRAMMATIC_SERIALIZATION_ATTRIBUTE = 6
 
 
 @functools.cache
@@ -133,6 +136,15 @@ def prepare(
         launch = CudaLaunch(driver.launch_functions(), gpu.context, function, grid, block, plan.shared_bytes)
         if plan.cluster != (1, 1, 1):
             launch.add_attribute(driver.CLUSTER_DIMENSION_ATTRIBUTE, struct.pack("3I", *plan.cluster))
+        if plan.cooperative:
+            if math.prod(grid) > resident_blocks:
+                raise ValueError(
+                    f"{plan.entry} uses T.sync_grid, so its {math.prod(grid)} blocks must run at once, "
+                    f"but {gpu.name} holds {resident_blocks}"
+                )
+            launch.add_attribute(_COOPERATIVE_ATTRIBUTE, struct.pack("i", 1))
+        if plan.dependent:
+            launch.add_attribute(_PROGRAMMATIC_SERIALIZATION_ATTRIBUTE, struct.pack("i", 1))
         for parameter in plan.parameters:
             if isinstance(parameter, TensorMapPlan):
                 sizes, strides = map_extents(parameter, arguments)

@@ -5,20 +5,22 @@ from __future__ import annotations
 import math
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import llvm, nvvm, tile, vector
+from tilec._mlir.dialects import llvm, nvvm, scf, tile, vector
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
+from tilec.ir.cache_hints import PERSISTING
 from tilec.ir.diagnostics import PassError
-from tilec.ir.structure import Op, enclosing, replace, walk
+from tilec.ir.structure import Op, current_threads, enclosing, replace, walk
 from tilec.ir.types import buffer_type, lanes_of, parse_type
-from tilec.ir.windows import window_of
+from tilec.ir.windows import root_of, window_of
 from tilec.target import Target
 from tilec.transforms.expand_copies import padding_of
 from tilec.transforms.lower_memory import fenced, pointer_type
 from tilec.transforms.passes import kernel_pass
 
 from . import ptx
+from .lower_mbarriers import in_cluster
 from .tma import plan_transfer
 
 
@@ -30,37 +32,48 @@ def lower_copies(kernel: Op, target: Target) -> None:
             _LOWERINGS[op.name](op, target)
 
 
-def _cache_policy(op: Op, target: Target) -> ir.Value | None:
-    policy = get_attr(op, "eviction_policy", "evict_normal")
-    if policy == "evict_normal" or target.capability < 80:
+def _cache_policy(op: Op, tensor: ir.Value, target: Target) -> ir.Value | None:
+    """The op's own policy, or else the one that keeps a fraction of the tensor in the L2 cache."""
+    policy, fraction = get_attr(op, "eviction_policy"), 1.0
+    if policy is None and (fraction := get_attr(root_of(tensor), PERSISTING)):
+        policy = "evict_last"
+    if policy in (None, "evict_normal") or target.capability < 80:
         return None
-    text = f"createpolicy.fractional.L2::{policy}.b64 $0, 1.0;"
+    text = f"createpolicy.fractional.L2::{policy}.b64 $0, {max(round(fraction, 4), 1e-4)};"
     return llvm.InlineAsmOp(parse_type("i64"), [], text, "=l").result
+
+
+def _move_to_issuer(op: Op) -> None:
+    if (group := get_attr(op, "group")) is not None:
+        branch = scf.IfOp(s.compare("eq", s.rem(s.sub(s.thread_id(), current_threads(op).start), group), 0))
+        op.move_before(scf.YieldOp([], ip=ir.InsertionPoint(branch.then_block)))
+    elif enclosing(op, "tile.elected") is None:
+        control.new_region(tile.ElectedOp()).append(op)
 
 
 def _bulk_copy(op: Op, target: Target) -> None:
     if reason := target.bulk_copy_refusal(op.source, op.destination, get_attr(op, "combiner")):
         raise PassError(op, f"this copy cannot use TMA: {reason}")
-    if enclosing(op, "tile.elected") is None:
-        control.new_region(tile.ElectedOp()).append(op)
+    _move_to_issuer(op)
     source, destination, loads = window_of(op.source), window_of(op.destination), op.barriers is not None
     tensor, shared = (source, destination) if loads else (destination, source)
-    transfer = plan_transfer(source, destination)
+    transfer, receivers = plan_transfer(source, destination), get_attr(op, "multicast")
     with ir.InsertionPoint(op):
         descriptor = tile.descriptor(pointer_type("local"), tensor.buffer, list(transfer.box), transfer.panel)
-        policy = _cache_policy(op, target)
-        if loads:
-            barrier, size = (
-                ptx.address(op.barriers, [op.index]),
-                s.constant(math.prod(shared.shape) * shared.type.bits // 8),
-            )
-            nvvm.MBarrierArriveExpectTxOp(None, barrier, size) if get_attr(op, "arrive") else nvvm.mbarrier_expect_tx(
-                barrier, size
-            )
+        policy = _cache_policy(op, tensor.buffer, target)
+        barrier = ptx.address(op.barriers, [op.index]) if loads else None
+        if loads and receivers is None:
+            size = s.constant(math.prod(shared.shape) * shared.type.bits // 8)
+            tile.MbarrierExpectOp(op.barriers, op.index, size, arrive=get_attr(op, "arrive"))
         for tensor_start, shared_start in transfer.starts:
             coordinates = [s.value_of(s.resize(index, 32)) for index in reversed(tensor.at(tensor_start))]
             box = ptx.address(shared.buffer, shared.at(shared_start), unswizzled=True)
-            if loads:
+            if receivers is not None:
+                mask = s.constant(receivers, "i16")
+                nvvm.cp_async_bulk_tensor_shared_cluster_global(
+                    in_cluster(box), descriptor, coordinates, barrier, [], multicast_mask=mask, l2_cache_hint=policy
+                )
+            elif loads:
                 nvvm.cp_async_bulk_tensor_shared_cluster_global(
                     box, descriptor, coordinates, barrier, [], l2_cache_hint=policy, is_cta_only=True
                 )
@@ -75,6 +88,8 @@ def _bulk_copy(op: Op, target: Target) -> None:
 
 def _async_move(op: Op, target: Target) -> None:
     size = op.count.value * buffer_type(op.source).bits // 8
+    if size not in target.async_move_sizes:
+        raise PassError(op, f"{target.name} cannot move {size} bytes asynchronously; use T.async_copy or T.copy")
     source, read = ptx.address(op.source, op.source_indices), None
     if op.mask is not None:
         read = s.select(op.mask, size, 0)
@@ -82,7 +97,7 @@ def _async_move(op: Op, target: Target) -> None:
         source = llvm.select(op.mask, source, ptx.address(op.source, [0] * len(op.source_indices)))
     destination = ptx.address(op.destination, op.destination_indices)
     cache = nvvm.LoadCacheModifierKind.CG if size == 16 else nvvm.LoadCacheModifierKind.CA
-    if (policy := _cache_policy(op, target)) is None:
+    if (policy := _cache_policy(op, op.source, target)) is None:
         nvvm.cp_async_shared_global(destination, source, size, cache, cp_size=read)
     else:
         text = f"cp.async.{cache}.shared.global.L2::cache_hint [$0], [$1], {size}, $2, $3;"
@@ -124,7 +139,7 @@ def _hinted_access(op: Op, target: Target) -> None:
         spare
         or window.type.element == "i1"
         or "order" in op.attributes
-        or (policy := _cache_policy(op, target)) is None
+        or (policy := _cache_policy(op, op.buffer, target)) is None
     ):
         return
     suffix = "global.L2::cache_hint" + (f".v{count}" if count > 1 else "") + ".b32"
@@ -156,7 +171,8 @@ def _vector_atomic(op: Op, target: Target) -> None:
         return
     count = lanes_of(op.value) * type_.bits // 32
     kind = ("" if type_.element == "f32" else ".noftz") + (f".v{count}" if count > 1 else "")
-    text = f"red.relaxed.gpu.global.add{kind}.{type_.element}{'' if type_.element == 'f32' else 'x2'} [$0], {_registers(1, count)};"
+    word = type_.element if type_.element == "f32" else f"{type_.element}x2"
+    text = f"red.relaxed.gpu.global.add{kind}.{word} [$0], {_registers(1, count)};"
     with control.when(op.mask):
         fenced(order, "global", before=True)
         ptx.inline(text, f"l{',r' * count},~{{memory}}", [ptx.address(op.buffer, op.indices), *_words(op.value, count)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -24,6 +25,7 @@ _LIBRARY = {
     "math.powf": "pow",
     "arith.remf": "fmod",
 }
+_ROUNDINGS = {"rn": "rn", "rz": "rz", "ru": "rp", "rd": "rm"}
 
 
 def _instruction(name: str) -> Callable[..., ir.Value]:
@@ -74,21 +76,45 @@ def lower_math(kernel: Op, target: Target) -> None:
         approximate = asked and element != "f64" and op.name in _APPROXIMATE
         if is_float(element) and (approximate or op.name in _LIBRARY):
             with ir.InsertionPoint(op), op.location:
-                replace(op, [_by_lanes(op, element, approximate)])
+                exact = functools.partial(_from_library, op, _LIBRARY.get(op.name, ""))
+                replace(op, [_widened(op, _APPROXIMATE[op.name] if approximate else exact)])
+    for op in walk(kernel, "tile.math"):
+        with ir.InsertionPoint(op), op.location:
+            replace(op, [_named_function(op)])
 
 
-def _by_lanes(op: Op, element: str, approximate: bool) -> ir.Value:
-    wide, lanes = "f64" if element == "f64" else "f32", lanes_of(op.result)
-    operands = [s.convert(operand, element, wide) for operand in op.operands]
-    results = []
-    for lane in range(lanes):
-        scalars = operands if lanes == 1 else [vector.extract(operand, [], [lane]) for operand in operands]
-        if approximate:
-            results.append(_APPROXIMATE[op.name](*scalars))
-        else:
-            results.append(
-                library_call(op, f"__nv_{_LIBRARY[op.name]}{'f' * (wide == 'f32')}", scalars[0].type, *scalars)
-            )
-    return s.convert(
-        results[0] if lanes == 1 else vector.from_elements(parse_type(wide, lanes), results), wide, element
-    )
+def _by_lanes(operands: list[ir.Value], apply: Callable[..., ir.Value]) -> ir.Value:
+    lanes = lanes_of(operands[0])
+    if lanes == 1:
+        return apply(*operands)
+    results = [apply(*(vector.extract(operand, [], [lane]) for operand in operands)) for lane in range(lanes)]
+    return vector.from_elements(parse_type(str(results[0].type), lanes), results)
+
+
+def _widened(op: Op, apply: Callable[..., ir.Value]) -> ir.Value:
+    """The result of `op`, worked out lane by lane in float32 or float64."""
+    element = scalar_name(op.result)
+    wide = "f64" if element == "f64" else "f32"
+    operands = [s.convert(x, element, wide) if scalar_name(x) == element else x for x in op.operands]
+    return s.convert(_by_lanes(operands, apply), wide, element)
+
+
+def _from_library(op: Op, name: str, *operands: ir.Value) -> ir.Value:
+    return library_call(op, f"__nv_{name}{'f' * (operands[0].type.width == 32)}", operands[0].type, *operands)
+
+
+def _rounded(function: str, rounding: str, *operands: ir.Value) -> ir.Value:
+    if function == "narrow":
+        # NVVM converts to float16 only to nearest and towards zero.
+        text = f"cvt.{rounding}.f16.f32 $0, $1;"
+        return llvm.InlineAsmOp(parse_type("f16"), list(operands), text, "=h,f").result
+    if function == "sub":
+        return _rounded("add", rounding, operands[0], arith.negf(operands[1]))
+    return _instruction(f"{function}.{rounding}.{'f' if operands[0].type.width == 32 else 'd'}")(*operands)
+
+
+def _named_function(op: Op) -> ir.Value:
+    function, rounding = op.function.value, get_attr(op, "rounding")
+    if rounding is None:
+        return _widened(op, functools.partial(_from_library, op, function))
+    return _by_lanes(list(op.operands), functools.partial(_rounded, function, _ROUNDINGS[rounding]))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from tilec.transforms.allocate_shared import allocate_shared
+from tilec.transforms.balance_blocks import balance_blocks
 from tilec.transforms.expand_copies import expand_copies
 from tilec.transforms.expand_pipelines import expand_pipelines
+from tilec.transforms.fuse_clears import fuse_clears
 from tilec.transforms.guard_bounds import guard_bounds
 from tilec.transforms.infer_layouts import infer_layouts
 from tilec.transforms.insert_barriers import insert_barriers
@@ -20,6 +22,7 @@ from tilec.transforms.overlap_gemms import overlap_gemms
 from tilec.transforms.pack_elements import pack_elements
 from tilec.transforms.passes import CLEAN_UP, upstream
 from tilec.transforms.persist_blocks import persist_blocks
+from tilec.transforms.rotate_loops import rotate_loops
 from tilec.transforms.schedule_pipelines import schedule_pipelines
 from tilec.transforms.select_copies import select_copies
 from tilec.transforms.select_gemms import select_gemms
@@ -28,6 +31,8 @@ from tilec.transforms.specialize_warps import specialize_warps
 from tilec.transforms.split_buffers import split_buffers
 from tilec.transforms.stage_stores import stage_stores
 from tilec.transforms.start_bulk_copies import start_bulk_copies
+from tilec.transforms.take_turns import take_turns
+from tilec.transforms.version_masks import version_masks
 
 from .budget_registers import budget_registers
 from .lower_copies import lower_copies
@@ -45,7 +50,9 @@ PASSES = (
     simplify_division,
     CLEAN_UP,
     narrow_threads,
+    balance_blocks,
     order_blocks,
+    fuse_clears,
     split_buffers,
     # Select instructions.
     select_gemms,
@@ -59,6 +66,8 @@ PASSES = (
     schedule_pipelines,
     persist_blocks,
     stage_stores,
+    version_masks,
+    rotate_loops,
     expand_pipelines,
     specialize_warps,
     start_bulk_copies,
@@ -67,6 +76,7 @@ PASSES = (
     allocate_shared,
     insert_barriers,
     overlap_gemms,
+    take_turns,
     # Lower tile ops to the code of one thread.
     guard_bounds,
     lower_parallel,

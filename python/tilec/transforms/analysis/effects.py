@@ -16,8 +16,10 @@ _OPERANDS = {
     "tile.load": (("buffer", True, False),),
     "tile.store": (("buffer", False, True),),
     "tile.atomic": (("buffer", True, True),),
+    "tile.remote_store": (("buffer", False, True),),
+    "tile.async_move": (("source", True, False), ("destination", False, True)),
     "tile.fill": (("destination", False, True),),
-    "tile.gemm": (("a", True, False), ("b", True, False), ("c", True, True)),
+    "tile.gemm": (("a", True, False), ("b", True, False), ("c", True, True), ("metadata", True, False)),
     **dict.fromkeys(
         ("tile.copy", "tile.bulk_copy", "tile.reduce"), (("source", True, False), ("destination", False, True))
     ),
@@ -25,11 +27,16 @@ _OPERANDS = {
 ELEMENT_OPS = ("tile.load", "tile.store", "tile.atomic")
 COLLECTIVE_OPS = ("tile.parallel", "tile.copy", "tile.fill", "tile.gemm", "tile.reduce", "tile.bulk_copy")
 # Ops by which a program orders its threads itself.
-EXPLICIT_SYNC_OPS = ("tile.barrier", "tile.mbarrier_arrive", "tile.mbarrier_wait")
+EXPLICIT_SYNC_OPS = tuple(
+    f"tile.{name}"
+    for name in ("barrier", "mbarrier_arrive", "mbarrier_expect", "mbarrier_wait", "cluster_arrive", "cluster_wait")
+)
+# Effects that, like a store, happen once for an iteration however many threads run it.
+ONCE_OPS = ("tile.print", "tile.remote_store", "tile.async_move")
 _PURE_OPS = frozenset(
     f"tile.{name}"
-    for name in ("tensor", "slice", "view", "version", "block_id", "thread_id", "encode", "decode", "lookup")
-) | {"tile.resident_blocks"}
+    for name in ("tensor", "slice", "view", "version", "block_id", "thread_id", "encode", "decode", "dot", "lookup")
+) | {"tile.resident_blocks", "tile.cluster_rank", "tile.math"}
 
 
 class Access(NamedTuple):
@@ -52,7 +59,8 @@ def accesses_in(root: Op, *scopes: str) -> list[Access]:
     found = []
     for op in walk(root, *_OPERANDS):
         for operand, reads, writes in _OPERANDS[op.name]:
-            buffer = getattr(op, operand)
+            if (buffer := getattr(op, operand)) is None:
+                continue
             scope = scope_of(buffer)
             if not scopes or scope in scopes:
                 found.append(
