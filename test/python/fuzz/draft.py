@@ -14,7 +14,6 @@ INPUT_BOUND = 9
 _EXTENTS = (2, 3, 4, 4, 5, 7, 8, 8, 12, 16, 16, 24, 32, 32, 33, 40, 64, 64, 96)
 _LENGTHS = (4, 8, 20, 32, 40, 64, 100, 128, 160, 200, 256, 512, 1000, 1024)
 _NOTABLE_SHAPES = ((7, 33), (2, 1000), (8, 96), (32, 32), (4, 256), (2, 4, 16), (1, 64), (16, 1))
-_LARGEST = 2048
 
 
 @dataclass(eq=False)
@@ -44,7 +43,7 @@ class Draft:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.target = self.pick(("sm_90a", "sm_90a", "sm_80", "sm_80", "sm_75"))
-        self.threads = self.pick((32, 32, 64, 64, 96, 96, 128, 128, 128, 128, 192, 256, 384))
+        self.threads = self.pick((32, 32, 64, 64, 96, 96, 128, 128, 128, 128, 192, 256, 384, 48, 160))
         self.blocks = self.pick((1, 1, 1, 2))
         self.n = self.random.randint(0, 5)
         self.features = Counter([f"target {self.target}", f"threads {self.threads}"])
@@ -53,6 +52,8 @@ class Draft:
         self.counters = [("bx", self.blocks)]
         self.active = range(self.threads)
         self.depth = 0
+        # Most statements are easy on large tiles, and meet replication and idle threads on small ones.
+        self.largest = self.pick((64, 256, 1024, 2048))
 
     def pick(self, choices):
         return self.random.choice(choices)
@@ -105,7 +106,9 @@ class Draft:
         if self.chance(0.15):
             return self.pick(_NOTABLE_SHAPES)
         rank = self.pick((1, 2, 2, 2, 3))
-        while math.prod(shape := tuple(self.pick(_EXTENTS if rank > 1 else _LENGTHS) for _ in range(rank))) > _LARGEST:
+        while (
+            math.prod(shape := tuple(self.pick(_EXTENTS if rank > 1 else _LENGTHS) for _ in range(rank))) > self.largest
+        ):
             pass
         return shape
 
@@ -118,7 +121,7 @@ class Draft:
         self.features.update([f"dtype {dtype}", f"rank {len(shape)}"])
         if any(extent & (extent - 1) for extent in shape):
             self.note("extent not a power of two")
-        if self.chance(0.06) and len(self.active) == self.threads:
+        if self.chance(0.1) and len(self.active) == self.threads:
             self._annotate(tile)
         return tile
 

@@ -99,9 +99,9 @@ def _sometimes_under_condition(d, indices, avoid):
         yield
 
 
-def update(d):
+def update(d, tile=None):
     """Changes all or part of one tile, or of two in the same loop."""
-    tile = d.pick(d.tiles)
+    tile = tile or d.pick(d.tiles)
     origin, shape = d.part(tile) if d.chance(0.35) else ([0] * len(tile.shape), tile.shape)
     twins = [other for other in d.tiles if other.shape == tile.shape and not other.aliases(tile)]
     written = [tile, *([d.pick(twins)] if twins and d.chance(0.3) else [])]
@@ -215,6 +215,39 @@ def serial_walk(d):
             element = f"{source.name}[{', '.join([*place[:axis], 'm', *place[axis:]])}]"
             d.emit(f"{target.name}[{_names(indices)}] += T.{target.dtype}({element})")
     d.tiles.append(target)
+
+
+def normalize(d):
+    """Reduces a tile and combines the result with it again, as a softmax does."""
+    source = d.pick(d.tiles)
+    axis = d.random.randrange(len(source.shape))
+    kept = d.new_tile(source.shape[:axis] + source.shape[axis + 1 :] or (1,), scope="fragment", bound=source.bound)
+    d.emit(f"T.reduce_{d.pick(('max', 'min'))}({source.name}, {kept.name}, dim={axis})")
+    d.tiles.append(kept)
+    if d.chance(0.6):
+        update(d, kept)
+    d.note("reduction broadcast back")
+    with d.parallel(source.shape) as indices:
+        own, other = (
+            f"{source.name}[{_names(indices)}]",
+            f"{kept.name}[{_names(indices[:axis] + indices[axis + 1 :]) or 0}]",
+        )
+        d.emit(f"{own} = (T.int32({own}) - T.int32({other})) % 19 - 9")
+    _changed(source, 9)
+
+
+def walk_outside(d):
+    """Serial over one axis of a tile, and parallel over the others inside."""
+    tile = d.pick(d.tiles)
+    axis = d.random.randrange(len(tile.shape))
+    kept = tile.shape[:axis] + tile.shape[axis + 1 :] or (1,)
+    d.note("parallel loop over a serial index")
+    with _counting(d, f"T.serial({min(tile.shape[axis], 4)})", min(tile.shape[axis], 4)), d.parallel(kept) as indices:
+        place = [name for name, _ in indices[: len(tile.shape) - 1]]
+        own = f"{tile.name}[{', '.join([*place[:axis], d.counters[-1][0], *place[axis:]])}]"
+        text, bound = d.value(indices, tile.dtype, [tile], (own, tile.bound))
+        d.emit(f"{own} = {text}")
+    _changed(tile, bound)
 
 
 def _gemm_operand(d, shape, dtype, fragment_chance):
@@ -383,9 +416,10 @@ def branch(d):
 
 def thread_range(d):
     outer = d.active
-    if len(outer) < 2 * _WARP:
+    if len(outer) % _WARP:
         return branch(d)
-    cut = d.pick(outer[_WARP::_WARP])
+    # A barrier joins whole warps, or lanes of one.
+    cut = d.pick(outer[_WARP::_WARP] or outer[4::4])
     halves = [(f"tx < {cut}", range(outer.start, cut)), (f"tx >= {cut}", range(cut, outer.stop))]
     d.random.shuffle(halves)
     d.note("thread range")
@@ -400,7 +434,7 @@ def thread_range(d):
 
 
 _SIMPLE = {load: 2, compute: 5, update: 5, observe: 2, copy: 4, fill: 1, view: 1, reduce: 4, scan: 0.7}
-_SIMPLE |= {serial_walk: 1.5, gemm: 2.5, atomic: 1.5, exchange: 3}
+_SIMPLE |= {serial_walk: 1.5, gemm: 2.5, atomic: 1.5, exchange: 3, normalize: 2, walk_outside: 1}
 _NESTING = {loop: 4, branch: 1.5, thread_range: 2}
 
 
