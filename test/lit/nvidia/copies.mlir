@@ -41,6 +41,23 @@ func.func @one_box_for_each_panel(%pA: !tile.ptr {tile.divisor = 16, tile.restri
   return
 }
 
+// CHECK-LABEL: @tma_multicast(
+func.func @tma_multicast(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c2 = arith.constant 2 : i32
+  %c128 = arith.constant 128 : i32
+  %A = tile.tensor "A" %pA sizes [%c128] strides [%c1] : !tile.ptr to !tile.buffer<128xf32, global>
+  tile.kernel "tma_multicast" grid(%c2) threads 128 attributes {cluster = array<i64: 2>} {
+    %a = tile.alloc "a" {layout = #linear} : !tile.buffer<128xf32, shared>
+    %full = tile.alloc "full" {arrivals = array<i64: 1>} : !tile.buffer<1xi64, mbarrier>
+    // CHECK-NOT: tile.mbarrier_expect
+    // CHECK: nvvm.cp.async.bulk.tensor.shared.cluster.global {{.*}}multicast_mask = %c3_i16
+    tile.bulk_copy %A to %a signals %full[%c0] : !tile.buffer<1xi64, mbarrier> {multicast = 3} : !tile.buffer<128xf32, global> to !tile.buffer<128xf32, shared>
+  }
+  return
+}
+
 // CHECK-LABEL: @tma_store(
 func.func @tma_store(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) {
   %c1 = arith.constant 1 : i32
@@ -116,6 +133,22 @@ func.func @vector_atomic(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}, %n: 
   tile.kernel "vector_atomic" grid(%c1) threads 128 {
     // CHECK: red.relaxed.gpu.global.add.v4.f32
     %old = tile.atomic<add> %v, %A[%n] {guarded} : vector<4xf32> -> !tile.buffer<128xf32, global>
+  }
+  return
+}
+
+// -----
+
+#linear = #tile.layout<128, offset = [128:1*d0]>
+
+func.func @move_of_two_bytes(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}, %n: i32) {
+  %c1 = arith.constant 1 : i32
+  %c128 = arith.constant 128 : i32
+  %A = tile.tensor "A" %pA sizes [%c128] strides [%c1] : !tile.ptr to !tile.buffer<128xf16, global>
+  tile.kernel "move_of_two_bytes" grid(%c1) threads 128 {
+    %a = tile.alloc "a" {layout = #linear} : !tile.buffer<128xf16, shared>
+    // expected-error @below {{sm_90a cannot move 2 bytes asynchronously}}
+    tile.async_move 1 of %A[%n] to %a[%n] : !tile.buffer<128xf16, global> to !tile.buffer<128xf16, shared>
   }
   return
 }

@@ -44,6 +44,18 @@ func.func @fast_math(%x: f32, %d: f64) {
   return
 }
 
+// CHECK-LABEL: @named_functions(
+func.func @named_functions(%x: f32) {
+  %c1 = arith.constant 1 : i32
+  tile.kernel "named_functions" grid(%c1) threads 128 {
+    // CHECK: llvm.call @__nv_hypotf(
+    %length = tile.math "hypot"(%x, %x) : (f32, f32) -> f32
+    // CHECK: llvm.nvvm.add.rp.f
+    %sum = tile.math "add"(%x, %x) {rounding = "ru"} : (f32, f32) -> f32
+  }
+  return
+}
+
 // CHECK-LABEL: @products_may_fuse(
 func.func @products_may_fuse(%x: f32) {
   %c1 = arith.constant 1 : i32

@@ -38,6 +38,16 @@ func.func @tensor_map(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) {
 
 // -----
 
+func.func @grid_that_the_host_cannot_compute(%x: f32) {
+  %blocks = arith.fptosi %x : f32 to i32
+  // expected-error @below {{the grid must be integer arithmetic}}
+  tile.kernel "kernel" grid(%blocks) threads 128 {
+  }
+  return
+}
+
+// -----
+
 func.func @op_that_was_not_lowered() {
   %c1 = arith.constant 1 : i32
   tile.kernel "op_that_was_not_lowered" grid(%c1) threads 128 {

@@ -38,6 +38,28 @@ func.func @barrier_within_a_warp() {
   return
 }
 
+// CHECK-LABEL: @count(
+func.func @count(%flag: i1) {
+  %c1 = arith.constant 1 : i32
+  tile.kernel "count" grid(%c1) threads 128 {
+    // CHECK: barrier.red.popc
+    %count = tile.block_count %flag
+  }
+  return
+}
+
+// CHECK-LABEL: @order_between_launches(
+func.func @order_between_launches() {
+  %c1 = arith.constant 1 : i32
+  tile.kernel "order_between_launches" grid(%c1) threads 128 {
+    // CHECK: nvvm.griddepcontrol launch_dependents
+    tile.launch_next
+    // CHECK: nvvm.griddepcontrol wait
+    tile.await_previous
+  }
+  return
+}
+
 // CHECK-LABEL: @keyed_barrier(
 func.func @keyed_barrier() {
   %c1 = arith.constant 1 : i32

@@ -349,6 +349,22 @@ func.func @switched_off(%n: i32) {
 
 #linear = #tile.layout<128, offset = [128:1*d0]>
 
+func.func @not_allocated() {
+  %c1 = arith.constant 1 : i32
+  %zero = arith.constant 0.0 : f32
+  tile.kernel "not_allocated" grid(%c1) threads 128 {
+    %tid = tile.thread_id
+    // expected-error @below {{'a' has no offset; run --tile-allocate-shared first}}
+    %a = tile.alloc "a" {layout = #linear} : !tile.buffer<128xf32, shared>
+    tile.store %zero, %a[%tid] : f32 -> !tile.buffer<128xf32, shared>
+  }
+  return
+}
+
+// -----
+
+#linear = #tile.layout<128, offset = [128:1*d0]>
+
 func.func @divergent_loop() {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32

@@ -98,6 +98,37 @@ func.func @read_by_per_thread_code(%n: i32) {
   return
 }
 
+// CHECK-LABEL: @used_by_a_range_that_does_not_hold_it(
+func.func @used_by_a_range_that_does_not_hold_it() {
+  %c1 = arith.constant 1 : i32
+  %zero = arith.constant 0.0 : f32
+  tile.kernel "used_by_a_range_that_does_not_hold_it" grid(%c1) threads 128 {
+    // CHECK: tile.alloc "f" {{.*}}shared>
+    // expected-remark @below {{since threads that do not hold it use it}}
+    %f = tile.alloc "f" {layout = #one_each} : !tile.buffer<128xf32, fragment>
+    tile.threads 0 to 64 {
+      tile.parallel (%i) in [128] attributes {layout = #tile.layout<128, thread = [64:1*d0], slot = [2:64*d0]>} {
+        tile.store %zero, %f[%i] : f32 -> !tile.buffer<128xf32, fragment>
+      }
+    }
+  }
+  return
+}
+
+// CHECK-LABEL: @read_by_a_range_that_does_not_hold_it(
+func.func @read_by_a_range_that_does_not_hold_it(%n: i32) {
+  %c1 = arith.constant 1 : i32
+  tile.kernel "read_by_a_range_that_does_not_hold_it" grid(%c1) threads 128 {
+    // CHECK: tile.alloc "f" {{.*}}shared>
+    // expected-remark @below {{since threads that do not hold it read it}}
+    %f = tile.alloc "f" {layout = #one_each} : !tile.buffer<128xf32, fragment>
+    tile.threads 0 to 64 {
+      %e = tile.load %f[%n] : !tile.buffer<128xf32, fragment> -> f32
+    }
+  }
+  return
+}
+
 // CHECK-LABEL: @viewed_at_another_width(
 func.func @viewed_at_another_width(%n: i32) {
   %c1 = arith.constant 1 : i32
@@ -151,6 +182,22 @@ func.func @no_layout() {
     // expected-error @below {{run --tile-infer-layouts first}}
     tile.parallel (%i) in [128] {
     }
+  }
+  return
+}
+
+// -----
+
+#accumulator = #tile.layout<64x64, thread = [4:2*d1, 8:1*d0, 4:16*d0], slot = [2:1*d1, 2:8*d0, 8:8*d1]>
+#row_major = #tile.layout<64x64, offset = [64:1*d1, 64:1*d0]>
+
+func.func @no_instruction() {
+  %c1 = arith.constant 1 : i32
+  tile.kernel "no_instruction" grid(%c1) threads 128 {
+    %a = tile.alloc "a" {layout = #row_major} : !tile.buffer<64x64xf32, shared>
+    %c = tile.alloc "c" {layout = #accumulator} : !tile.buffer<64x64xf32, fragment>
+    // expected-error @below {{run --tile-select-gemms first}}
+    tile.gemm %a, %a into %c {exact} : !tile.buffer<64x64xf32, shared>, !tile.buffer<64x64xf32, shared> into !tile.buffer<64x64xf32, fragment>
   }
   return
 }

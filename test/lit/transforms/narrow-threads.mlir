@@ -82,6 +82,23 @@ func.func @scattered_threads() {
 
 // -----
 
+func.func @loop_of_uneven_length() {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %zero = arith.constant 0.0 : f32
+  tile.kernel "loop_of_uneven_length" grid(%c1) threads 128 {
+    %tid = tile.thread_id
+    %a = tile.alloc "a" : !tile.buffer<128xf32, shared>
+    // expected-error @below {{the threads that reach a tile operation must form one range}}
+    scf.for %k = %c0 to %tid step %c1 : i32 {
+      tile.fill %zero, %a : f32 -> !tile.buffer<128xf32, shared>
+    }
+  }
+  return
+}
+
+// -----
+
 func.func @too_many_threads() {
   %c1 = arith.constant 1 : i32
   // expected-error @below {{a block has 2048 threads, and sm_90a allows 1024}}

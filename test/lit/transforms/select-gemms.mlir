@@ -66,6 +66,36 @@ func.func @exact_float32_is_a_loop() {
   return
 }
 
+// CHECK-LABEL: @padded(
+func.func @padded() {
+  %c1 = arith.constant 1 : i32
+  tile.kernel "padded" grid(%c1) threads 32 {
+    %a = tile.alloc "a" : !tile.buffer<5x5xf16, shared>
+    %c = tile.alloc "c" : !tile.buffer<5x5xf32, fragment>
+    // CHECK: instruction = "mma"
+    // expected-remark @below {{is padded to 16x8x}}
+    tile.gemm %a, %a into %c {instruction = "mma"} : !tile.buffer<5x5xf16, shared>, !tile.buffer<5x5xf16, shared> into !tile.buffer<5x5xf32, fragment>
+  }
+  return
+}
+
+// CHECK-LABEL: @sparse_without_an_instruction(
+func.func @sparse_without_an_instruction() {
+  %c1 = arith.constant 1 : i32
+  tile.kernel "sparse_without_an_instruction" grid(%c1) threads 32 {
+    %a = tile.alloc "a" : !tile.buffer<16x16xf32, shared>
+    %b = tile.alloc "b" : !tile.buffer<32x8xf32, shared>
+    %e = tile.alloc "e" : !tile.buffer<16x4xi16, shared>
+    %c = tile.alloc "c" : !tile.buffer<16x8xf32, fragment>
+    // CHECK: tile.parallel
+    // CHECK-NOT: metadata
+    // expected-remark @below {{is expanded to a dense one}}
+    // expected-remark @below {{uses no matrix instruction}}
+    tile.gemm %a, %b into %c {exact} : !tile.buffer<16x16xf32, shared>, !tile.buffer<32x8xf32, shared> into !tile.buffer<16x8xf32, fragment> metadata %e : !tile.buffer<16x4xi16, shared>
+  }
+  return
+}
+
 // CHECK-LABEL: @global_operand_is_staged(
 func.func @global_operand_is_staged(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) {
   %c1 = arith.constant 1 : i32
@@ -91,6 +121,19 @@ func.func @demand_cannot_be_met() {
     %c = tile.alloc "c" : !tile.buffer<64x64xf32, fragment>
     // expected-error @below {{'wgmma' cannot do this 64x64x64 gemm}}
     tile.gemm %a, %a into %c {instruction = "wgmma"} : !tile.buffer<64x64xf16, shared>, !tile.buffer<64x64xf16, shared> into !tile.buffer<64x64xf32, fragment>
+  }
+  return
+}
+
+// -----
+
+func.func @asynchronous_without_an_engine() {
+  %c1 = arith.constant 1 : i32
+  tile.kernel "asynchronous_without_an_engine" grid(%c1) threads 32 {
+    %a = tile.alloc "a" : !tile.buffer<64x64xf16, shared>
+    %c = tile.alloc "c" : !tile.buffer<64x64xf32, fragment>
+    // expected-error @below {{cannot run asynchronously}}
+    tile.gemm %a, %a into %c {asynchronous} : !tile.buffer<64x64xf16, shared>, !tile.buffer<64x64xf16, shared> into !tile.buffer<64x64xf32, fragment>
   }
   return
 }
