@@ -1,11 +1,22 @@
 """Checking and timing, as every family does them."""
 
+import importlib
 import statistics
+import sys
 import time
+from pathlib import Path
 
 import torch
 
 _FLUSH_BYTES = 256 << 20
+
+
+def example(name):
+    """A module of examples/."""
+    folder = str(Path(__file__).parent.parent / "examples")
+    if folder not in sys.path:
+        sys.path.append(folder)
+    return importlib.import_module(name)
 
 
 def mismatch(result, expected, tolerance):

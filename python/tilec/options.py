@@ -15,7 +15,11 @@ SWITCHES = {
     "persistence": "one resident block working through many tiles",
     "staged_stores": "narrow global stores going through shared memory",
     "gemm_overlap": "matrix instructions left in flight across statements",
-    "multicast": "pairs of blocks sharing the loads of a common operand",
+    "loop_rotation": "a loop's last gemm running under the next trip's elementwise work",
+    "late_waits": "keeping the assembler from hoisting the wait for a gemm above independent work",
+    "ping_pong": "warpgroups taking turns at the matrix unit",
+    "mask_skipping": "masks being skipped on tiles where they are all true",
+    "block_balancing": "blocks of uneven length starting longest first",
     "register_budgets": "moving registers from producer to consumer warps",
 }
 

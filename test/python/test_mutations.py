@@ -46,7 +46,7 @@ def test_the_kernels_are_right_before_they_are_broken(target):
     assert is_product(*arguments)
 
 
-MBARRIER_WAIT = r"mbarrier\.try_wait\.parity\S* (\w+), \[(\S+)\], (%r\d+), %r\d+;"
+MBARRIER_WAIT = r"mbarrier\.try_wait\.parity\S*\s+(%p\d+), \[(\S+)\], (\S+);"
 SKIP_WAIT = r"setp.eq.u32 \1, 0, 0;"
 FLIP_PARITY = r"{ .reg .b32 flipped; xor.b32 flipped, \3, 1; mbarrier.try_wait.parity.shared.b64 \1, [\2], flipped; }"
 RACE, DEADLOCK = tilec.RaceError, tilec.DeadlockError

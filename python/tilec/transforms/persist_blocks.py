@@ -6,12 +6,14 @@ tile.kernel grid(%x, %y) { body }  ->  tile.kernel grid(min(%x * %y, resident)) 
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.ir import control
 from tilec.ir import scalars as s
-from tilec.ir.attributes import get_attr, set_attr
+from tilec.ir.attributes import set_attr
 from tilec.ir.structure import Op, ancestors, body_of, home_of, is_inside, move_into, replace, statements, walk
 from tilec.ir.types import parse_type
 from tilec.target import Target
@@ -19,6 +21,7 @@ from tilec.target import Target
 from .analysis.evaluation import leaves
 from .analysis.footprint import bytes_without_reuse
 from .analysis.uniformity import controls_of
+from .balance_blocks import BALANCED
 from .passes import is_enabled, kernel_pass
 
 # Marks the loop over tiles. Its iterations were separate blocks, so nothing orders them in global memory.
@@ -36,36 +39,46 @@ def _has_even_work(kernel: Op, copies: list[Op]) -> bool:
     return not any(is_inside(home, kernel) and home.name != "scf.for" for home in homes)
 
 
+def _may_persist(kernel: Op, target: Target) -> bool:
+    copies = producer_copies(kernel)
+    if not copies or not is_enabled(kernel, "persistence") or all(s.known(extent) == 1 for extent in kernel.grid):
+        return False
+    # Blocks that wait for one another may need to be resident together.
+    if "cluster" in kernel.attributes or "cooperative" in kernel.attributes or walk(kernel, "scf.while"):
+        return False
+    # Rings never fall idle in a persistent block, so nothing can reuse their bytes.
+    fits = bytes_without_reuse(kernel) <= target.shared_capacity
+    return fits and (BALANCED in kernel.attributes or _has_even_work(kernel, copies))
+
+
+@contextmanager
+def _tiles_of_this_block(tiles: s.Int, blocks: ir.Value, back_and_forth: bool) -> Iterator[s.Int]:
+    block = s.block_id(0)
+    with control.loop(0 if back_and_forth else block, tiles, blocks) as number:
+        set_attr(home_of(number), PERSISTENT, True)
+        if back_and_forth:
+            forth = s.compare("eq", s.rem(s.div(number, blocks), 2), 0)
+            number = s.add(number, s.select(forth, block, s.sub(s.sub(blocks, 1), block)))
+        with control.when(s.compare("slt", number, tiles) if back_and_forth else None):
+            yield number
+
+
 @kernel_pass("tile-persist-blocks")
 def persist_blocks(kernel: Op, target: Target) -> None:
     """Lets each resident block work through many tiles."""
-    copies = producer_copies(kernel)
-    if not copies or not is_enabled(kernel, "persistence") or get_attr(kernel, "cluster") or walk(kernel, "scf.while"):
-        return
-    # Rings never fall idle in a persistent block, so nothing can reuse their bytes.
-    if not _has_even_work(kernel, copies) or bytes_without_reuse(kernel) > target.shared_capacity:
+    if not _may_persist(kernel, target):
         return
     extents = [s.known(extent) for extent in kernel.grid]
-    if all(isinstance(extent, int) and extent == 1 for extent in extents):
-        return
     with ir.InsertionPoint(kernel):
-        tiles = functools.reduce(s.mul, extents)
-        grid = [s.minimum(tiles, tile.resident_blocks(parse_type("i32"), kernel.label))] + [s.constant(1)] * (
-            len(extents) - 1
-        )
+        tiles, blocks = functools.reduce(s.mul, extents), tile.resident_blocks(parse_type("i32"), kernel.label)
+        grid = [s.minimum(tiles, blocks)] + [s.constant(1)] * (len(extents) - 1)
     body = [op for op in statements(body_of(kernel)) if op.name != "tile.alloc"]
-    block_ids = walk(kernel, "tile.block_id")
-    with (
-        ir.InsertionPoint(body_of(kernel)),
-        control.loop(s.block_id(0), tiles, tile.resident_blocks(parse_type("i32"), kernel.label)) as number,
-    ):
-        loop, indices = home_of(number), []
-        for extent in extents:
-            indices.append(s.value_of(s.rem(number, extent)))
-            number = s.div(number, extent)
-        indices += [s.constant(0)] * (3 - len(indices))
-    set_attr(loop, PERSISTENT, True)
-    move_into(loop.body, body)
+    block_ids, indices = walk(kernel, "tile.block_id"), []
+    with ir.InsertionPoint(body_of(kernel)), _tiles_of_this_block(tiles, blocks, BALANCED in kernel.attributes) as rest:
+        for extent in [*extents, 1, 1][:3]:
+            indices.append(s.value_of(s.rem(rest, extent)))
+            rest = s.div(rest, extent)
+        move_into(ir.InsertionPoint.current.block, body)
     for op in block_ids:
         replace(op, [indices[op.axis.value]])
     for position, extent in enumerate(grid):

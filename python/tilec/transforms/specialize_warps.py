@@ -17,19 +17,16 @@ from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.structure import Op, after, body_of, move_into, statements
-from tilec.ir.types import BufferType, buffer_type
+from tilec.ir.types import BufferType
 from tilec.ir.windows import root_of
 from tilec.target import Target
 
 from .analysis.channels import Dependences, Episode, channel_of, clone_part
 from .analysis.effects import accesses_in, by_root
-from .analysis.footprint import bytes_without_reuse
+from .analysis.footprint import bytes_without_reuse, registers_needed
 from .passes import is_enabled, kernel_pass
 from .persist_blocks import producer_copies
 from .redirect import rebased, redirect
-
-# What a thread needs besides its fragments, for addresses, counters and temporaries.
-_SCALAR_REGISTERS = 40
 
 
 def new_mbarriers(kernel: Op, label: str, count: int, arrivals: int) -> ir.Value:
@@ -135,8 +132,6 @@ def _split_roles(kernel: Op, producing: list[Op], target: Target) -> None:
 
 def _blocks_that_fit(kernel: Op, users: int, target: Target) -> int:
     """Two blocks hide each other's epilogues, if each has room for its buffers and its fragments."""
-    fragments = {access.root for access in accesses_in(kernel, "fragment")}
-    words = sum(get_attr(root, "layout").extent * buffer_type(root.result).bits / 32 for root in fragments)
     budgets = target.role_registers(users, target.role_size, 2)
-    fits = budgets is not None and words + _SCALAR_REGISTERS <= budgets[0]
+    fits = budgets is not None and registers_needed(kernel) <= budgets[0]
     return 2 if fits and 2 * bytes_without_reuse(kernel) + 1024 <= target.shared_capacity else 1

@@ -15,15 +15,16 @@ from tilec._mlir.dialects import tile
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import copy_attrs, get_attr
-from tilec.ir.structure import Op, body_of, clone, definer, home_of, is_inside, statements, walk
+from tilec.ir.structure import Op, body_of, clone, definer, statements, walk
 from tilec.ir.windows import window_of
 from tilec.layout import memory
 from tilec.layout.digits import HOLE
 from tilec.layout.layout import TileLayout
 from tilec.target import Target
 
-from .analysis.effects import accesses_in, is_pure
+from .analysis.effects import accesses_in
 from .analysis.footprint import bytes_of, bytes_without_reuse, shared_allocations
+from .hoisting import hoisted
 from .infer_layouts import annotate_loop
 from .lower_parallel import vector_run
 from .passes import is_enabled, kernel_pass
@@ -39,15 +40,6 @@ def _terms(value: ir.Value) -> list[ir.Value]:
     return _terms(op.lhs) + _terms(op.rhs) if op is not None and op.name == "arith.addi" else [value]
 
 
-def _hoisted(value: ir.Value, loop: Op) -> ir.Value | None:
-    """Builds `value` at the insertion point, outside `loop`, if it is the same on every iteration."""
-    op = home_of(value)
-    if not is_inside(op, loop):
-        return value
-    operands = {operand: _hoisted(operand, loop) for operand in op.operands} if is_pure(op) else {value: None}
-    return None if any(operand is None for operand in operands.values()) else clone(op, operands).result
-
-
 def _destination(store: Op, loop: Op) -> ir.Value | None:
     """Builds the slice that `store` fills over the whole loop, if it fills one row by row."""
     remaining, origin, shape = list(zip(body_of(loop).arguments, loop.extents)), [], []
@@ -57,7 +49,7 @@ def _destination(store: Op, loop: Op) -> ir.Value | None:
         if steps:
             terms.remove(remaining[0][0])
         shape.append(remaining.pop(0)[1] if steps else 1)
-        parts = [_hoisted(term, loop) for term in terms]
+        parts = [hoisted(term, loop, {}) for term in terms]
         if any(part is None for part in parts):
             return None
         origin.append(s.add(*parts))
@@ -108,6 +100,8 @@ def _stage(kernel: Op, loop: Op, store: Op, target: Target) -> bool:
     if not widths or (whole := _destination(store, loop)) is None:
         return False
     count, destination = widths[0] * 8 // tensor.type.bits, window_of(whole)
+    # Two chunks take no less room than the whole tile, and more barriers.
+    count = columns if columns == 2 * count else count
     type_ = tensor.type._replace(shape=(rows, count), scope="shared")
     layout = memory.panels(type_.shape, type_.bits, widths[0])
     buffers = [control.allocate(kernel, f"{tensor.label}.staging", type_, layout=layout) for _ in range(2)]

@@ -1,4 +1,4 @@
-"""How much shared memory buffers take."""
+"""How much shared memory, and how many registers, buffers take."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from tilec.ir.diagnostics import PassError
 from tilec.ir.structure import Op, has_uses, walk
 from tilec.ir.types import buffer_type
 from tilec.layout import memory
+
+from .effects import accesses_in
 
 
 def shared_allocations(kernel: Op) -> list[Op]:
@@ -35,8 +37,14 @@ def bytes_of(alloc: Op) -> int:
 
 
 def bytes_without_reuse(kernel: Op) -> int:
-    """An upper bound on the shared memory of a scheduled kernel, with room for the mbarriers that its rings will get."""
+    """An upper bound for a scheduled kernel, with room for the mbarriers that its rings will get."""
     return sum(bytes_of(op) + 16 * get_attr(op, "versions", 0) for op in shared_allocations(kernel))
+
+
+def registers_needed(op: Op) -> float:
+    """An estimate for one thread: all the fragments that `op` touches, and some addresses, counters and temporaries."""
+    fragments = {access.root for access in accesses_in(op, "fragment")}
+    return 24 + sum(get_attr(root, "layout").extent * buffer_type(root.result).bits / 32 for root in fragments)
 
 
 def shared_range(alloc: Op) -> range:

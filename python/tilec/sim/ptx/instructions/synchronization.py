@@ -136,6 +136,14 @@ def sleep(instruction: Instruction) -> Step:
     return lambda group: None
 
 
+@decodes("pmevent")
+def performance_event(instruction: Instruction) -> Step:
+    """Only a profiler's counters see it."""
+    instruction.flag("mask")
+    instruction.source(0, "u32")
+    return lambda group: None
+
+
 class RegisterPool:
     """The registers of a block, counted for one thread of each warpgroup."""
 

@@ -1,0 +1,72 @@
+"""The transformations that overlap gemms with other work, each against the same program without it."""
+
+import pytest
+import torch
+from harness import random, run
+
+import tilec
+import tilec.language as T
+
+ROWS, WIDTH = 128, 64
+
+
+def chained(blocks, triangular, disable=(), threads=256):
+    """Out = mask(relu(X @ W.T) / 64) @ V, tile by tile: two gemms with elementwise work between them."""
+    shape = (2, blocks * ROWS, WIDTH)
+
+    @T.prim_func
+    def program(
+        X: T.Tensor(shape, "float16"),
+        W: T.Tensor(shape, "float16"),
+        V: T.Tensor(shape, "float16"),
+        Out: T.Tensor(shape, "float32"),
+    ):
+        with T.Kernel(blocks, 2, threads=threads) as (bx, b):
+            x, w, v = (T.alloc_shared((ROWS, WIDTH), "float16") for _ in range(3))
+            hidden, packed = T.alloc_fragment((ROWS, ROWS), "float32"), T.alloc_fragment((ROWS, ROWS), "float16")
+            total = T.alloc_fragment((ROWS, WIDTH), "float32")
+            T.copy(X[b, bx * ROWS, 0], x)
+            T.clear(total)
+            # The first block makes no trip at all, and the second just one.
+            for k in T.Pipelined(bx if triangular else blocks, num_stages=2):
+                T.copy(V[b, k * ROWS, 0], v)
+                T.copy(W[b, k * ROWS, 0], w)
+                T.clear(hidden)
+                T.gemm(x, w, hidden, transpose_B=True)
+                for i, j in T.Parallel(ROWS, ROWS):
+                    seen = k * ROWS + j + 100 < bx * ROWS + i
+                    hidden[i, j] = T.if_then_else(seen, T.max(hidden[i, j], 0) / 64, 0)
+                T.copy(hidden, packed)
+                T.gemm(packed, v, total)
+            T.copy(total, Out[b, bx * ROWS, 0])
+
+    return tilec.compile(program, out_idx=-1, target="sm_90a", pass_configs={"tilec.disable": list(disable)})
+
+
+def check(kernel, blocks, triangular):
+    # Small integers keep every product and sum exact.
+    X, W, V = (random((2, blocks * ROWS, WIDTH), "int32").remainder(5).sub(2).half() for _ in range(3))
+    row, column = torch.arange(blocks * ROWS)[:, None], torch.arange(blocks * ROWS)
+    seen = (column + 100 < row) & (column // ROWS < row // ROWS if triangular else True)
+    expected = ((X.float() @ W.float().mT).relu() / 64 * seen) @ V.float()
+    assert torch.equal(run(kernel, X, W, V), expected)
+
+
+@pytest.mark.parametrize("triangular", [False, True])
+def test_all_together(triangular):
+    kernel = chained(4, triangular)
+    assert kernel.remarks == ()
+    check(kernel, 4, triangular)
+
+
+@pytest.mark.parametrize("switch", ["loop_rotation", "late_waits", "ping_pong", "mask_skipping", "block_balancing"])
+def test_each_switch_changes_the_code_and_not_the_result(switch):
+    kernel = chained(4, True, [switch])
+    assert kernel.asm["ptx"] != chained(4, True).asm["ptx"]
+    check(kernel, 4, True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("disable", [(), ("persistence",)])
+def test_one_warpgroup_and_a_longer_triangle(disable):
+    check(chained(7, True, disable, threads=128), 7, True)
