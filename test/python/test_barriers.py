@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from harness import poisoned, random, run
 
 import tilec
 import tilec.language as T
+from harness import poisoned, random, run
 
 ROW = T.Tensor((128,), "float32")
 

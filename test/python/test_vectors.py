@@ -4,10 +4,10 @@ import re
 
 import pytest
 import torch
-from harness import poisoned, random, run
 
 import tilec
 import tilec.language as T
+from harness import poisoned, random, run
 
 
 def compiled(function):
@@ -173,3 +173,19 @@ def test_the_high_half_of_a_product():
     A, B = torch.randint(2**31, (512,), dtype=torch.int32), poisoned(512, "int32")
     run(compiled(high), A, B)
     assert_equal(B, A.long() * A.flip(0).long() >> 32)
+
+
+@pytest.mark.parametrize(("target", "widest"), [("sm_80", False), ("sm_90a", True)])
+def test_atomics_are_vectors_only_where_the_target_has_them(target, widest):
+    @T.prim_func
+    def add(A: T.Tensor((4, 512), "float32"), B: T.Tensor((4, 512), "float32")):
+        with T.Kernel(4) as block:
+            f = T.alloc_fragment((512,), "float32")
+            T.copy(A[block, 0], f)
+            T.atomic_add(B[block, :], f)
+
+    A, B, kernel = random((4, 512)), random((4, 512)), tilec.compile(add, target=target)
+    wanted = A + B
+    run(kernel, A, B)
+    assert_equal(B, wanted)
+    assert bool(re.search(r"(red|atom)\S*\.v4", kernel.asm["ptx"])) == widest

@@ -6,9 +6,12 @@ buffers too.
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.diagnostics import PassError
 from tilec.ir.structure import Op, ancestors, current_threads, enclosing, is_inside, walk
+from tilec.ir.windows import root_of
 from tilec.target import Target
 
 from .analysis.channels import episodes_of
@@ -54,6 +57,16 @@ def _lifetimes(kernel: Op) -> dict[Op, tuple[int, int]]:
     return lifetimes
 
 
+def _until_the_next_store(kernel: Op, lifetimes: dict[Op, tuple[int, int]]) -> dict[Op, tuple[int, int]]:
+    """Keeps the source of a bulk store live until the next store starts, so that one is filled as the other drains."""
+    stores = [(n, op) for n, op in enumerate(walk(kernel)) if op.name == "tile.bulk_copy" and op.barriers is None]
+    longer = dict(lifetimes)
+    for (_, store), (place, _) in pairwise(stores):
+        if (root := root_of(store.source)) in longer:
+            longer[root] = longer[root][0], max(longer[root][1], place)
+    return longer
+
+
 def _place(allocations: list[Op], lifetimes: dict[Op, tuple[int, int]]) -> dict[Op, range]:
     placed: dict[Op, range] = {}
     always = (0, float("inf"))
@@ -75,9 +88,13 @@ def _place(allocations: list[Op], lifetimes: dict[Op, tuple[int, int]]) -> dict[
 def allocate_shared(kernel: Op, target: Target) -> None:
     """Places shared buffers and mbarriers, reusing the bytes of dead ones."""
     allocations = shared_allocations(kernel)
-    placed = _place(allocations, _lifetimes(kernel))
-    total = max((taken.stop for taken in placed.values()), default=0)
-    if total > target.shared_capacity:
+    lifetimes = _lifetimes(kernel)
+    for attempt in (_until_the_next_store(kernel, lifetimes), lifetimes):
+        placed = _place(allocations, attempt)
+        total = max((taken.stop for taken in placed.values()), default=0)
+        if total <= target.shared_capacity:
+            break
+    else:
         largest = sorted(allocations, key=lambda op: -bytes_of(op))
         sizes = ", ".join(
             f"'{op.label.value}' {bytes_of(op)}" + (f" in {n} stages" if (n := get_attr(op, "versions", 1)) > 1 else "")

@@ -29,13 +29,14 @@ from tilec.layout.layout import TileLayout
 from tilec.layout.predicate import Predicate
 from tilec.target import Target
 
-from .analysis.effects import ELEMENT_OPS, accesses_in
+from .analysis.effects import ELEMENT_OPS, accesses_in, by_root
 from .analysis.elements import touched_by
 from .analysis.evaluation import leaves, static_range
 from .analysis.lanes import WIDEST, Lanes
-from .materialize_layouts import layout_of
+from .materialize_layouts import is_local, layout_of
 from .passes import kernel_pass
 from .positions import Placement, look_up
+from .shuffle_reads import fetch_ahead, routes_of
 from .vectorize import Body, Loop, find_moves
 
 # A loop with no fragments is unrolled up to this many vectors, and a loop that indexes one up to this many trips.
@@ -63,6 +64,7 @@ def lower_parallel(kernel: Op, target: Target) -> None:
                 _lower_replicated_access(access.op)
     for op in walk(kernel, "tile.parallel"):
         with ir.InsertionPoint(op), op.location:
+            _fetch_from_other_lanes(op, target)
             _lower(op, target)
         op.erase()
     for op in reversed(walk(kernel, "scf.for")):
@@ -114,6 +116,15 @@ def _holds(predicate: Predicate | None, thread: ir.Value, threads: range) -> ir.
     partial = (predicate.first, predicate.end) != (threads.start, threads.stop)
     checks = [s.compare("ult", s.rem(rank, period), limit) for period, limit in predicate.terms]
     return s.all_of([s.compare("ult", rank, predicate.end - predicate.first) if partial else None, *checks])
+
+
+def _fetch_from_other_lanes(op: Op, target: Target) -> None:
+    layout = layout_of(op)
+    for root, accesses in by_root(accesses_in(op, "fragment")).items():
+        for access in () if any(access.writes for access in accesses) else accesses:
+            fragment = layout_of(root)
+            if not is_local(op, layout, [access]) and (routes := routes_of(access, op, layout, fragment, target)):
+                fetch_ahead(access, op, layout, *routes, target)
 
 
 def _slot_tables(op: Op, layout: TileLayout) -> dict[Op, tuple[Table, tuple[Op, ...]]]:

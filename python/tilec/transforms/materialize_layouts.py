@@ -1,7 +1,9 @@
-"""Makes real what the layouts imply. Afterwards every access to a fragment is one to the thread's own register.
+"""Makes real what the layouts imply. Afterwards every access to a fragment is one to the thread's own register,
+or a read that shuffles can serve.
 
 - A gemm or reduction whose operand has the wrong layout gets a copy with the right one.
-- A loop that touches elements held by other threads goes through a scratch buffer in shared memory.
+- A loop that touches elements held by other warps goes through a scratch buffer in shared memory.
+- A conversion whose source a serial loop leaves alone is done once, ahead of that loop.
 - A fragment that cannot stay in registers moves to shared memory for good.
 """
 
@@ -13,7 +15,19 @@ from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.diagnostics import PassError, remark
-from tilec.ir.structure import Op, after, ancestors, current_threads, enclosing, has_uses, parent_of, users, walk
+from tilec.ir.structure import (
+    Op,
+    after,
+    ancestors,
+    current_threads,
+    enclosing,
+    has_uses,
+    home_of,
+    is_inside,
+    parent_of,
+    users,
+    walk,
+)
 from tilec.ir.types import buffer_type
 from tilec.ir.windows import Window, window_of
 from tilec.layout import memory, ownership, spread
@@ -21,6 +35,7 @@ from tilec.layout.layout import TileLayout
 from tilec.layout.reduction import can_reduce, plan_reduction
 from tilec.target import Target
 
+from .analysis.channels import episodes_of
 from .analysis.effects import COLLECTIVE_OPS, ELEMENT_OPS, Access, accesses_in, by_root, storage_of
 from .analysis.elements import touched_by
 from .analysis.exchanges import may_reach
@@ -31,6 +46,10 @@ from .infer_layouts import annotate_loop, lies_within
 from .layout_shared import default_layout
 from .passes import kernel_pass
 from .redirect import redirect
+from .shuffle_reads import routes_of
+
+# A copy of a fragment that takes no more registers than this is worth keeping through a loop.
+_FEW_SLOTS = 16
 
 
 def layout_of(op: Op) -> TileLayout:
@@ -56,7 +75,7 @@ def materialize_layouts(kernel: Op, target: Target) -> None:
         _fit_reduction(kernel, op, target)
     _fit_per_thread_code(kernel)
     # Moving a fragment to shared memory may undo what was settled for an earlier loop.
-    while not all(_fit_loop(kernel, loop) for loop in walk(kernel, "tile.parallel")):
+    while not all(_fit_loop(kernel, loop, target) for loop in walk(kernel, "tile.parallel")):
         pass
 
 
@@ -77,12 +96,25 @@ def _in_layout(kernel: Op, op: Op, position: int, layout: TileLayout, reads: boo
     with ir.InsertionPoint(op), op.location:
         type_ = buffer_type(value)._replace(scope="fragment")
         op.operands[position] = twin = control.allocate(kernel, f"{window.label}.relaid", type_, layout=layout)
-        if reads:
+    if reads:
+        with ir.InsertionPoint(op if writes else _earliest_place(op, value)), op.location:
             _copy(value, twin, layout)
     if writes:
         with after(op), op.location:
             own = window.layout if _stays_whole(window) else None
             _copy(twin, value, own if own is not None and lies_within(own, current_threads(op)) else layout)
+
+
+def _earliest_place(op: Op, value: ir.Value) -> Op:
+    """The outermost serial loop round `op` throughout which a fragment keeps its value, or else `op`."""
+    place, window = op, window_of(value)
+    for outer in ancestors(op) if window.scope == "fragment" else ():
+        if not outer.name.startswith("scf.") or is_inside(home_of(value), outer) or walk(outer, "tile.gemm_wait"):
+            break
+        if any(access.writes and access.root == window.root for access in accesses_in(outer, "fragment")):
+            break
+        place = place if outer.name == "scf.if" else outer
+    return place
 
 
 def _ranges_using(kernel: Op, root: Op, layout: TileLayout) -> list[range]:
@@ -197,16 +229,21 @@ def _through_shared(kernel: Op, statement: Op, root: Op, writes: bool) -> None:
     layout = layout_of(root)
     with ir.InsertionPoint(statement), statement.location:
         scratch = _scratch(kernel, root)
-        _copy(root.result, scratch, layout.without_replicas())
+        episodes = episodes_of([access for access in accesses_in(statement) if access.root == root])
+        if not episodes or episodes[0].fill != statement:
+            _copy(root.result, scratch, layout.without_replicas())
     redirect(statement, root, scratch)
     if writes:
         with after(statement), statement.location:
             _copy(scratch, root.result, layout)
 
 
-def _is_local(loop: Op, layout: TileLayout, accesses: list[Access]) -> bool:
+def is_local(loop: Op, layout: TileLayout, accesses: list[Access]) -> bool:
     """Whether all of a loop's accesses to one fragment stay within each thread's registers."""
-    fragment = layout_of(accesses[0].root)
+    return _serves(layout_of(accesses[0].root), loop, layout, accesses)
+
+
+def _serves(fragment: TileLayout, loop: Op, layout: TileLayout, accesses: list[Access]) -> bool:
     for access in accesses:
         touched = touched_by(access.op, loop)
         if touched is None or ownership.slots_for(layout, fragment, touched.elements) is None:
@@ -214,6 +251,14 @@ def _is_local(loop: Op, layout: TileLayout, accesses: list[Access]) -> bool:
         if access.writes and not ownership.reaches_every_replica(layout, fragment, touched.elements):
             return False
     return True
+
+
+def _stays_in_warps(loop: Op, layout: TileLayout, accesses: list[Access], target: Target) -> bool:
+    """Whether a loop's accesses to one fragment need no more than shuffles."""
+    if any(access.writes for access in accesses):
+        return is_local(loop, layout, accesses)
+    fragment = layout_of(accesses[0].root)
+    return all(is_local(loop, layout, [a]) or routes_of(a, loop, layout, fragment, target) for a in accesses)
 
 
 def _must_run_once(accesses: list[Access]) -> bool:
@@ -235,13 +280,13 @@ def _keeps_order(loop: Op, layout: TileLayout, accesses: list[Access]) -> bool:
     )
 
 
-def _fit_loop(kernel: Op, loop: Op) -> bool:
+def _fit_loop(kernel: Op, loop: Op, target: Target) -> bool:
     """Converts what `loop` cannot reach. Returns False if a fragment moved to shared memory for good."""
     layout, accesses = layout_of(loop), accesses_in(loop)
     fragments = by_root([access for access in accesses if access.scope == "fragment"])
 
     def remote() -> dict[Op, list[Access]]:
-        return {root: uses for root, uses in fragments.items() if not _is_local(loop, layout, uses)}
+        return {root: uses for root, uses in fragments.items() if not _stays_in_warps(loop, layout, uses, target)}
 
     far = remote()
     if layout.is_replicated and (_must_run_once(accesses) or any(a.writes for uses in far.values() for a in uses)):
@@ -257,5 +302,24 @@ def _fit_loop(kernel: Op, loop: Op) -> bool:
             _move_to_shared(root, "threads that do not hold it use it")
             return False
         remark(loop, f"'{root.label.value}' goes through shared memory, since other threads hold elements used here")
-        _through_shared(kernel, loop, root, any(use.writes for use in uses))
+        if not _convert_once(kernel, loop, uses, target):
+            _through_shared(kernel, loop, root, any(use.writes for use in uses))
+    return True
+
+
+def _convert_once(kernel: Op, loop: Op, uses: list[Access], target: Target) -> bool:
+    """Gives a loop that is run many times its own copy of a fragment that does not change meanwhile."""
+    root, touched = uses[0].root, touched_by(uses[0].op, loop)
+    place = _earliest_place(loop, root.result)
+    if place == loop or touched is None or any(use.writes for use in uses):
+        return False
+    own, layout = layout_of(root), layout_of(loop)
+    needed = ownership.fragment_for(layout, touched.elements, own.shape)
+    if needed is None or needed.extent > max(2 * own.extent, _FEW_SLOTS) or not _serves(needed, loop, layout, uses):
+        return False
+    with ir.InsertionPoint(place), loop.location:
+        twin = control.allocate(kernel, f"{root.label.value}.relaid", buffer_type(root.result), layout=needed)
+        conversion = _copy(root.result, twin, needed)
+    redirect(loop, root, twin)
+    _fit_loop(kernel, conversion, target)
     return True

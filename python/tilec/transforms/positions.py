@@ -30,6 +30,34 @@ def look_up(table: Table, indices: Sequence[s.Int]) -> s.Int:
     return _entry(np.maximum(table, 0), s.linearize(indices, table.shape))
 
 
+def thread_function(table: Table, thread: ir.Value, modulus: int) -> s.Int:
+    """`table[thread]`, and anything below `modulus`, a power of two, at a hole or beyond the table.
+
+    Most such tables only move the bits of the thread's index about, or add to it.
+    """
+    needed = np.flatnonzero(table != HOLE)
+    if len(set(table[needed])) <= 1:
+        return int(table.max(initial=0))
+    shifts = (table[needed] - needed) % modulus
+    if (shifts == shifts[0]).all():
+        return s.bit_and(s.add(thread, int(shifts[0])), modulus - 1)
+    # For each distance that bits move down, the bits of the result that they give.
+    masks: dict[int, int] = {}
+    flips = 0
+    for bit in range(modulus.bit_length() - 1):
+        wanted = table[needed] >> bit & 1
+        # The last source is zero on every thread, and so stands for a constant bit.
+        sources = [needed >> source & 1 for source in range(len(table).bit_length() + 1)]
+        source = next((n for n in reversed(range(len(sources))) if np.ptp(wanted ^ sources[n]) == 0), None)
+        if source is None:
+            return _entry(np.maximum(table, 0), s.minimum(thread, len(table) - 1))
+        flips |= int(wanted[0] ^ sources[source][0]) << bit
+        if sources[source].any():
+            masks[source - bit] = masks.get(source - bit, 0) | 1 << bit
+    moved = {down: s.shift_right(thread, down) if down >= 0 else s.shift_left(thread, -down) for down in masks}
+    return s.xor(s.add(*(s.bit_and(moved[down], mask) for down, mask in masks.items())), flips)
+
+
 def _entry(table: Table, index: s.Int) -> ir.Value:
     return tile.lookup(parse_type("i32"), ir.DenseI32ArrayAttr.get(table.ravel().tolist()), s.value_of(index))
 

@@ -75,10 +75,17 @@ class Draft:
         self.depth -= 1
 
     @contextmanager
-    def parallel(self, shape):
+    def parallel(self, shape, may_end_early=False):
         """Yields each index with its extent."""
-        indices = list(zip("ijl", shape))
-        with self.block(f"for {', '.join(name for name, _ in indices)} in T.Parallel({', '.join(map(str, shape))})"):
+        indices, arguments = list(zip("ijl", shape)), list(map(str, shape))
+        axis = self.random.randrange(len(shape))
+        if may_end_early and self.chance(0.15):
+            self.note("extent known at run time")
+            arguments[axis] = f"T.min(n * {-(-shape[axis] // 4)}, {shape[axis]})"
+        elif self.chance(0.05):
+            self.note("loop layout given")
+            arguments.append(f"loop_layout={self._fragment_layout(tuple(shape), len(self.active))}")
+        with self.block(f"for {', '.join(name for name, _ in indices)} in T.Parallel({', '.join(arguments)})"):
             yield indices
 
     def source(self):
@@ -125,22 +132,25 @@ class Draft:
             self._annotate(tile)
         return tile
 
+    def _flat_index(self, shape, padded):
+        order, flat = self.pick((1, -1)), "0"
+        for name, extent in list(zip("ijl", shape))[::order]:
+            flat = f"({flat}) * {extent + (padded and self.chance(0.5))} + {name}"
+        return flat
+
+    def _fragment_layout(self, shape, available):
+        names, copies = ", ".join("ijl"[: len(shape)]), self.pick((1, 1, 2))
+        threads = available // copies // self.pick((1, 1, 2) if math.prod(shape) <= 512 else (1,))
+        thread = f"({self._flat_index(shape, False)}) {self.pick(('// 1', '// 2', '// 3', '* 7'))} % {threads}"
+        place = self.pick((f"{thread} + r * {threads}", f"{thread} * 2 + r"))
+        function = f"{names}: {thread}" if copies == 1 else f"{names}, r: {place}"
+        return f"T.Fragment({shape}, forward_thread_fn=lambda {function}, replicate={copies})"
+
     def _annotate(self, tile):
-        names, size = "ijl"[: len(tile.shape)], math.prod(tile.shape)
-        order = self.pick((1, -1))
-        flat = "0"
-        for name, extent in zip(names[::order], tile.shape[::order]):
-            flat = f"({flat}) * {extent + (tile.scope == 'shared' and self.chance(0.5))} + {name}"
         if tile.scope == "shared":
-            layout = f"lambda {', '.join(names)}: {flat}"
+            layout = f"lambda {', '.join('ijl'[: len(tile.shape)])}: {self._flat_index(tile.shape, True)}"
         else:
-            copies = self.pick((1, 1, 2))
-            threads = self.threads // copies // self.pick((1, 1, 2) if size <= 512 else (1,))
-            thread = f"({flat}) {self.pick(('// 1', '// 2', '// 3', '* 7'))} % {threads}"
-            function = (
-                f"{', '.join(names)}: {thread}" if copies == 1 else f"{', '.join(names)}, r: {thread} + r * {threads}"
-            )
-            layout = f"T.Fragment({tile.shape}, forward_thread_fn=lambda {function}, replicate={copies})"
+            layout = self._fragment_layout(tile.shape, self.threads)
         self.note(f"annotated {tile.scope} layout")
         self.declarations.append(f"T.annotate_layout({{{tile.name}: {layout}}})")
 
@@ -165,6 +175,7 @@ class Draft:
             "shifted": f"({name} + {self.pick((1, shift))}) % {extent}",
             "grouped": f"{name} // {self.pick((group, 1 << (group - 1).bit_length()))}",
             "reversed": f"{extent - 1} - {name}" + f" % {extent}" * (reach > extent),
+            "swapped": f"({name} ^ {self.pick((1, 2, 4, 9))}) % {extent}",
             "strided": f"{name} * 2 % {extent}",
             "constant": str(shift % extent),
             "uniform": f"({counter} + {self.pick((0, name))}) % {extent}",

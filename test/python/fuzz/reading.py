@@ -5,6 +5,7 @@ and parallel loops run once. A statement that names the thread's index `tx` runs
 """
 
 import ast
+import contextlib
 import functools
 import itertools
 from types import SimpleNamespace
@@ -24,6 +25,10 @@ _DEPTH = {"global": 0, "shared": 1, "fragment": 2}
 
 class Meaningless(Exception):
     """The program reads what nothing wrote, or computes what its dtypes would round."""
+
+
+class _Break(Exception):
+    pass
 
 
 class Buffer:
@@ -202,9 +207,12 @@ def _run(statements, names, threads):
             _run(statement.body, names, [thread for thread, yes in zip(threads, taken) if yes])
             _run(statement.orelse, names, [thread for thread, yes in zip(threads, taken) if not yes])
         elif isinstance(statement, ast.For) and statement.iter.func.attr != "Parallel":
-            for trip in eval(_code(statement.iter), names):
-                names[statement.target.id] = trip
-                _run(statement.body, names, threads)
+            with contextlib.suppress(_Break):
+                for trip in eval(_code(statement.iter), names):
+                    names[statement.target.id] = trip
+                    _run(statement.body, names, threads)
+        elif isinstance(statement, ast.Break):
+            raise _Break
         elif not _names_thread(statement):
             exec(_code(statement), names)
         elif isinstance(statement, ast.Expr):

@@ -85,7 +85,7 @@ def _effect(d, indices, avoid, text=None):
 
 
 def observe(d):
-    with d.parallel(d.shape()) as indices, _sometimes_under_condition(d, indices, []):
+    with d.parallel(d.shape(), may_end_early=True) as indices, _sometimes_under_condition(d, indices, []):
         _effect(d, indices, [])
 
 
@@ -106,7 +106,7 @@ def update(d, tile=None):
     twins = [other for other in d.tiles if other.shape == tile.shape and not other.aliases(tile)]
     written = [tile, *([d.pick(twins)] if twins and d.chance(0.3) else [])]
     d.note("update of a whole tile" if tuple(shape) == tile.shape else "update of part of a tile")
-    with d.parallel(shape) as indices, _sometimes_under_condition(d, indices, written):
+    with d.parallel(shape, may_end_early=True) as indices, _sometimes_under_condition(d, indices, written):
         for each in written:
             place = [f"{name} + {start}" if start else name for (name, _), start in zip(indices, origin)]
             if d.chance(0.15):
@@ -236,6 +236,20 @@ def normalize(d):
     _changed(source, 9)
 
 
+def by_vectors(d):
+    """Parallel over runs of neighbouring elements, with an inner loop along each."""
+    tile = d.pick(d.tiles)
+    run = math.gcd(tile.shape[-1], d.pick((2, 4, 8)))
+    d.note("vectorized inner loop")
+    with d.parallel([*tile.shape[:-1], tile.shape[-1] // run]) as indices:
+        last = f"({indices[-1][0]} * {run} + m)"
+        indices = [*indices[:-1], (last, tile.shape[-1])]
+        with d.block(f"for m in T.{d.pick(('vectorized', 'vectorized', 'unroll'))}({run})"):
+            text, bound = d.value(indices, tile.dtype, [tile])
+            d.emit(f"{tile.name}[{_names(indices)}] = {text}")
+    _changed(tile, bound)
+
+
 def walk_outside(d):
     """Serial over one axis of a tile, and parallel over the others inside."""
     tile = d.pick(d.tiles)
@@ -283,10 +297,13 @@ def gemm(d):
     m, n, k = d.pick((16, 32, 64, 64, 64, 128, 4, 24)), d.pick((8, 16, 32, 32, 64, 24, 40)), d.pick((16, 16, 32, 32, 8))
     matrices = [tile for tile in d.tiles if len(tile.shape) == 2 and tile.shape[1] <= 64 and tile.shape[0] <= 128]
     accumulators = [tile for tile in matrices if (tile.scope, tile.dtype) == ("fragment", result)]
-    accumulator = None
+    accumulator, rows = None, ""
     if accumulators and d.chance(0.4):
         accumulator = d.pick(accumulators)
         m, n = accumulator.shape
+        if m > 3 and d.chance(0.15):
+            d.note("gemm into part of an accumulator")
+            rows, m = f"[{m - m // 2}:{m}, 0:{n}]", m // 2
     elif accumulators and d.chance(0.8):
         d.note("accumulator fed to the next gemm")
         m, k = accumulators[-1].shape
@@ -302,7 +319,7 @@ def gemm(d):
     policy = d.pick(("Square", "FullRow", "FullCol"))
     d.features.update([f"gemm {dtype}", f"gemm policy {policy}"])
     options = f"transpose_A={flip_a}, transpose_B={flip_b}, policy=T.GemmWarpPolicy.{policy}, clear_accum={clear}"
-    d.emit(f"T.gemm({a}, {b}, {accumulator.name}, {options})")
+    d.emit(f"T.gemm({a}, {b}, {accumulator.name}{rows}, {options})")
     _changed(accumulator, accumulator.bound + 5000)
 
 
@@ -398,6 +415,10 @@ def loop(d):
         elif stages:
             load(d, d.new_tile(scope="shared")).unseen = d.chance(0.5)
             d.pick((update, update, copy, reduce))(d)
+        if d.chance(0.08):
+            d.note("break")
+            with d.block(f"if {d.counters[-1][0]} == n // 2"):
+                d.emit("break")
         _statements(d, d.pick((0, 1) if stages else (1, 2, 3)))
 
 
@@ -434,7 +455,7 @@ def thread_range(d):
 
 
 _SIMPLE = {load: 2, compute: 5, update: 5, observe: 2, copy: 4, fill: 1, view: 1, reduce: 4, scan: 0.7}
-_SIMPLE |= {serial_walk: 1.5, gemm: 2.5, atomic: 1.5, exchange: 3, normalize: 2, walk_outside: 1}
+_SIMPLE |= {serial_walk: 1.5, gemm: 2.5, atomic: 1.5, exchange: 3, normalize: 2, walk_outside: 1, by_vectors: 1}
 _NESTING = {loop: 4, branch: 1.5, thread_range: 2}
 
 

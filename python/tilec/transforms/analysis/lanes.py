@@ -68,7 +68,7 @@ class Lanes:
             return 1
         others = indices[:dim] + indices[dim + 1 :] + ([access.mask] if access.mask is not None else [])
         form = self._form(indices[dim])
-        width = min(width, vector_bytes * 8 // window.type.bits, form.run, *map(self.run, others))
+        width = min(width, max(vector_bytes * 8 // window.type.bits, 1), form.run, *map(self.run, others))
         width = math.gcd(width, form.divisor)
         lane = np.arange(form.table.shape[self.dim]).reshape([-1] + [1] * (form.table.ndim - self.dim - 1))
         while width > 1:
