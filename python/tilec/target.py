@@ -45,6 +45,10 @@ class Target(ABC):
         """Why the copy engine cannot do a copy, or None if it can."""
         return f"{self.name} has no copy engine"
 
+    @abstractmethod
+    def entry_registers(self, threads: int, blocks: int) -> int:
+        """The most registers that each thread can start with, if `blocks` share a multiprocessor."""
+
     def role_registers(
         self,
         consumers: int,

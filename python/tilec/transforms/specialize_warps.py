@@ -16,7 +16,8 @@ from tilec._mlir.dialects import tile
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, set_attr
-from tilec.ir.structure import Op, after, body_of, move_into, statements
+from tilec.ir.diagnostics import remark
+from tilec.ir.structure import Op, after, body_of, move_into, statements, walk
 from tilec.ir.types import BufferType
 from tilec.ir.windows import root_of
 from tilec.target import Target
@@ -27,6 +28,9 @@ from .analysis.footprint import bytes_without_reuse, registers_needed
 from .passes import is_enabled, kernel_pass
 from .persist_blocks import producer_copies
 from .redirect import rebased, redirect
+
+# Consumers that need more registers than this get all that the producer can spare.
+_CROWDED = 192
 
 
 def new_mbarriers(kernel: Op, label: str, count: int, arrivals: int) -> ir.Value:
@@ -122,16 +126,27 @@ def _split_roles(kernel: Op, producing: list[Op], target: Target) -> None:
     move_into(control.new_region(consumer), program)
     for op in producing:
         op.erase()
-    blocks = get_attr(kernel, "min_blocks_per_sm") or _blocks_that_fit(kernel, users, target)
+    _budget_registers(kernel, consumer, producer, target)
+
+
+def _budget_registers(kernel: Op, consumer: Op, producer: Op, target: Target) -> None:
+    users, needed, asked = consumer.end.value, registers_needed(kernel), get_attr(kernel, "min_blocks_per_sm")
+    widest = max((registers_needed(gemm) for gemm in walk(kernel, "tile.gemm")), default=0)
+    # Two blocks hide each other's epilogues, if each has room for its buffers and its fragments.
+    halves = target.role_registers(users, target.role_size, 2)
+    two_fit = (
+        halves is not None and needed <= halves[0] and 2 * bytes_without_reuse(kernel) < target.shared_capacity - 1024
+    )
+    blocks = asked or 1 + two_fit
+    # The assembler holds each single instruction to the registers with which a thread starts.
+    while blocks > 1 and widest + 8 > target.entry_registers(kernel.threads.value, blocks):
+        blocks -= 1
+    if asked and blocks < asked:
+        remark(kernel, f"the registers allow {blocks} of the {asked} blocks asked for on each multiprocessor")
     set_attr(kernel, "min_blocks_per_sm", blocks)
-    wishes = get_attr(kernel, "consumer_registers"), get_attr(kernel, "producer_registers")
-    if is_enabled(kernel, "register_budgets") and (budgets := target.role_registers(users, producers, blocks, *wishes)):
+    lean_producer = 24 if needed > _CROWDED else None
+    wishes = get_attr(kernel, "consumer_registers"), get_attr(kernel, "producer_registers", lean_producer)
+    budgets = target.role_registers(users, target.role_size, blocks, *wishes)
+    if budgets is not None and is_enabled(kernel, "register_budgets"):
         set_attr(consumer, "registers", budgets[0])
         set_attr(producer, "registers", budgets[1])
-
-
-def _blocks_that_fit(kernel: Op, users: int, target: Target) -> int:
-    """Two blocks hide each other's epilogues, if each has room for its buffers and its fragments."""
-    budgets = target.role_registers(users, target.role_size, 2)
-    fits = budgets is not None and registers_needed(kernel) <= budgets[0]
-    return 2 if fits and 2 * bytes_without_reuse(kernel) + 1024 <= target.shared_capacity else 1

@@ -37,9 +37,9 @@ def test_keys_and_their_strings_become_options():
         "tl.enable_fast_math": True,
         "tl.ptxas_register_usage_level": 0,
         "tl.disable_vectorize_256": True,
-        "tilec.disable": ["multicast"],
+        "tilec.disable": ["persistence"],
     }
-    assert options_from(configs) == Options(True, frozenset({"wgmma", "multicast"}), ("--register-usage-level=0",))
+    assert options_from(configs) == Options(True, frozenset({"wgmma", "persistence"}), ("--register-usage-level=0",))
 
 
 def test_the_fast_math_flag_is_honoured():

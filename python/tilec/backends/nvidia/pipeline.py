@@ -35,6 +35,7 @@ from tilec.transforms.take_turns import take_turns
 from tilec.transforms.version_masks import version_masks
 
 from .budget_registers import budget_registers
+from .lower_atomics import lower_atomics
 from .lower_copies import lower_copies
 from .lower_gemms import lower_gemms
 from .lower_math import lower_math
@@ -84,6 +85,7 @@ PASSES = (
     # Convert to NVVM.
     lower_gemms,
     pack_elements,
+    lower_atomics,
     lower_copies,
     budget_registers,
     lower_messages,

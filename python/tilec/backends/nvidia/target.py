@@ -46,6 +46,9 @@ class NvidiaTarget(Target):
 
         return refusal(source, destination, combiner)
 
+    def entry_registers(self, threads: int, blocks: int) -> int:
+        return registers_at_entry(threads, blocks)
+
     def role_registers(
         self,
         consumers: int,
