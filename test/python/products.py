@@ -34,8 +34,12 @@ def assert_product(got, A, B, dtype, exact=False):
     if dtype == "float32" and not exact:
         A, B = ((each.view(torch.int32) & -0x2000).view(torch.float32) for each in (A, B))
     expected, size = A.double() @ B.double(), A.double().abs() @ B.double().abs()
-    # Tensor cores keep about 13 bits of a sum of fp8 products.
-    unit = 0 if got.dtype == torch.int32 else max(4 * torch.finfo(got.dtype).eps, 2**-11 * ("float8" in dtype))
+    # Each term may cost a wide sum one rounding, while instructions round to float16 once for many terms.
+    roundings = 4 if got.dtype == torch.float16 else len(B)
+    unit = roundings * torch.finfo(got.dtype).eps if got.is_floating_point() else 0
+    if "float8" in dtype and not exact:
+        # Tensor cores keep about 13 bits of a sum of fp8 products.
+        unit = max(unit, 2**-11)
     assert ((got.double() - expected).abs() <= unit * size).all()
 
 
@@ -87,7 +91,8 @@ def check_product(
     E = stored(E, "int8", "e" in transpose)
     run(kernel, stored(values, dtype, "a" in transpose), E, stored(B, dtype, "b" in transpose), C)
     assert_product(C, A, B, dtype, exact="mma" not in kernel.asm["ptx"])
-    assert "ptxas:" not in remarks_of(kernel) and "local memory" not in remarks_of(kernel)
+    assert "ptxas:" not in remarks_of(kernel)
+    assert "__local_depot" not in kernel.asm["ptx"], "a fragment did not become registers"
     return kernel
 
 

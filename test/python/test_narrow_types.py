@@ -164,6 +164,13 @@ def test_nibbles_unpack_with_their_sign(dtype, width):
     assert convert(pack(numbers), dtype, "int32", "sm_80", width).tolist() == numbers.tolist()
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int4"])
+def test_small_integers_become_halves_in_pairs(dtype):
+    bits = T.dtype(dtype).bits
+    numbers = torch.arange(256) % 2**bits - 2 ** (bits - 1) * T.dtype(dtype).is_signed
+    assert_same_floats(convert(stored(numbers, dtype), dtype, "float16", "sm_70", 8), numbers.half())
+
+
 @pytest.mark.parametrize("width", [None, 1, 32])
 @pytest.mark.parametrize("dtype", ["int4", pytest.param("float4_e2m1fn", marks=full)])
 def test_a_copy_through_every_scope_loses_no_nibble(dtype, width):

@@ -95,6 +95,12 @@ class _Memory:
     def __init__(self, kernel: Op) -> None:
         self.kernel, self.integers = kernel, Integers()
         self._bases: dict[Op, ir.Value] = {}
+        # The fragments that an instruction reads as whole registers, each with the elements in one.
+        self._packed: dict[Op, int] = {}
+        for window in (window_of(op.buffer) for op in walk(kernel, "tile.address")):
+            if window.scope == "fragment" and window.type.bits in (8, 16) and window.type.element != "i1":
+                lanes = 32 // window.type.bits
+                self._packed |= {window.root: lanes} if layout_of(window.root).extent % lanes == 0 else {}
 
     def _base(self, root: Op) -> ir.Value:
         type_ = buffer_type(root.result)
@@ -131,6 +137,8 @@ class _Memory:
         window = window_of(op.buffer)
         if op.name == "tile.address":
             return [self.address(window, op.indices, "unswizzled" not in op.attributes)]
+        if op.name.endswith("_slot") and window.root in self._packed:
+            return _packed_slot_access(op, self._base(window.root), self._packed[window.root])
         indices, mask = ([op.slot], None) if op.name.endswith("_slot") else (op.indices, op.mask)
 
         def access() -> ir.Value | None:
@@ -145,6 +153,17 @@ class _Memory:
             (lambda: padding_of(window, lanes)) if op.name == "tile.load" else lambda: s.constant(0, op.result.type)
         )
         return [control.either(mask, access, absent, op.result.type)]
+
+
+def _packed_slot_access(op: Op, base: ir.Value, lanes: int) -> list[ir.Value]:
+    """Goes through the slot's whole register, or LLVM would carry the elements round a loop apart and repack them."""
+    scalar = (op.result if len(op.results) else op.value).type
+    address, lane = advance(base, s.div(s.known(op.slot), lanes), "i32"), s.value_of(s.rem(s.known(op.slot), lanes))
+    register = llvm.load(ir.VectorType.get([lanes], scalar), address)
+    if len(op.results):
+        return [llvm.ExtractElementOp(register, lane).result]
+    llvm.store(llvm.InsertElementOp(register, op.value, lane).result, address)
+    return []
 
 
 def fenced(order: str, scope: str, before: bool) -> None:
@@ -204,22 +223,20 @@ def _atomic_kind(op: Op, element: str) -> llvm.AtomicBinOp:
     return llvm.AtomicBinOp[names[combiner]]
 
 
-def _lower_lookup(op: Op, number: int) -> ir.Value:
+def _lower_lookup(kernel: Op, op: Op, number: int) -> ir.Value:
     table = list(op.table)
-    symbol = f"{enclosing(op, 'tile.kernel').label.value}_table{number}"
+    symbol = f"{kernel.label.value}_table{number}"
     value = f"dense<{table}> : tensor<{len(table)}xi32>"
-    declare(
-        op,
-        symbol,
-        f"llvm.mlir.global internal constant @{symbol}({value}) {{addr_space = 1 : i32}} : !llvm.array<{len(table)} x i32>",
-    )
+    text = f"llvm.mlir.global internal constant @{symbol}({value}) {{addr_space = 1 : i32}}"
+    declare(op, symbol, f"{text} : !llvm.array<{len(table)} x i32>")
     return llvm.load(op.result.type, advance(llvm.mlir_addressof(pointer_type("global"), symbol), op.index, "i32"))
 
 
 @kernel_pass("tile-lower-memory")
 def lower_memory(kernel: Op, target: Target) -> None:
     """Turns buffers into addresses, and accesses into LLVM's."""
-    lowering, tables = _Memory(kernel), {}
+    lowering = _Memory(kernel)
+    tables: dict[ir.Attribute, int] = {}
     ops = walk(kernel, "tile.load", "tile.store", "tile.atomic", "tile.load_slot", "tile.store_slot", "tile.address")
     for op in ops:
         with ir.InsertionPoint(op), op.location:
@@ -229,4 +246,4 @@ def lower_memory(kernel: Op, target: Target) -> None:
         op.erase()
     for op in walk(kernel, "tile.lookup"):
         with ir.InsertionPoint(op), op.location:
-            replace(op, [_lower_lookup(op, tables.setdefault(op.table, len(tables)))])
+            replace(op, [_lower_lookup(kernel, op, tables.setdefault(op.table, len(tables)))])

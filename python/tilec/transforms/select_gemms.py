@@ -1,6 +1,6 @@
 """Chooses an implementation for each gemm, and names it in the `instruction` attribute.
 
-A gemm that no matrix instruction can do becomes a parallel loop of multiply-adds, with a remark. A sparse one
+A gemm that no matrix instruction can do becomes loops of multiply-adds, with a remark. A sparse one
 first becomes a dense one, for which there may be an instruction.
 """
 
@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from itertools import takewhile
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import arith, scf, tile
+from tilec._mlir.dialects import arith, tile
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import copy_attrs, set_attr
@@ -35,7 +35,7 @@ def select_gemms(kernel: Op, target: Target) -> None:
 
 def _select(kernel: Op, op: Op, target: Target) -> None:
     with ir.InsertionPoint(op):
-        _stage_operands(kernel, op)
+        _stage_operands(kernel, op, ("shared", "fragment"))
     chosen, gemm = choose_implementation(op, target), Gemm.of(op)
     if chosen is not None and (reason := chosen.refusal(gemm)):
         raise PassError(op, f"'{chosen.name}' cannot do this {gemm}: {reason}")
@@ -60,7 +60,8 @@ def _select(kernel: Op, op: Op, target: Target) -> None:
     else:
         remark(op, f"this {gemm} uses no matrix instruction: {reasons}")
         with ir.InsertionPoint(op):
-            _multiply_by_elements(gemm)
+            _stage_operands(kernel, op, ("shared",))
+            _multiply_by_elements(kernel, Gemm.of(op))
         op.erase()
 
 
@@ -68,9 +69,9 @@ def _reasons(implementations: Iterable[GemmImplementation], gemm: Gemm) -> str:
     return "; ".join(f"not '{each.name}', since {each.refusal(gemm)}" for each in implementations)
 
 
-def _stage_operands(kernel: Op, op: Op) -> None:
+def _stage_operands(kernel: Op, op: Op, factor_scopes: tuple[str, ...]) -> None:
     """Copies an operand that implementations could not read in place to shared memory."""
-    integers, readable = Integers(), {0: ("shared", "fragment"), 1: ("shared", "fragment")}
+    integers, readable = Integers(), {0: factor_scopes, 1: factor_scopes}
     if op.metadata is not None:
         readable[len(op.operands) - 1] = ("shared",)
     for position, scopes in readable.items():
@@ -110,21 +111,22 @@ def _expand_sparse(kernel: Op, gemm: Gemm) -> Op:
     return op
 
 
-def _multiply_by_elements(gemm: Gemm) -> None:
+def _multiply_by_elements(kernel: Op, gemm: Gemm) -> None:
+    """K is the outer loop, so that a thread's sums share what it loads from a row or a column."""
     result = gemm.c.type.element
     wide = "f32" if is_float(result) and bits_of(result) < 32 else result
+    sums = control.allocate(kernel, f"{gemm.c.label}.sums", BufferType((gemm.m, gemm.n), wide, "fragment"))
 
     def element(operand: Operand, index: ir.Value, k: ir.Value) -> ir.Value:
         return s.convert(control.load(operand.window.buffer, operand.at(index, k)), operand.element, wide)
 
-    with control.parallel([gemm.m, gemm.n]) as (i, j):
-        place = gemm.c.at((i, j))
-        start = s.convert(control.load(gemm.c.buffer, place), result, wide)
+    with control.parallel([gemm.m, gemm.n]) as place:
+        start = s.convert(control.load(gemm.c.buffer, gemm.c.at(place)), result, wide)
         if gemm.op.clear is not None:
-            start = arith.select(gemm.op.clear, s.constant(0, wide), start)
-        loop = scf.ForOp(s.constant(0), s.constant(gemm.k), s.constant(1), [start])
-        with ir.InsertionPoint(loop.body):
-            a, b = element(gemm.a, i, loop.induction_variable), element(gemm.b, j, loop.induction_variable)
-            product = arith.mulf(a, b) if is_float(wide) else arith.muli(a, b)
-            scf.YieldOp([s.combine("add", wide, loop.inner_iter_args[0], product)])
-        control.store(s.convert(loop.results[0], wide, result), gemm.c.buffer, place)
+            start = arith.select(gemm.op.clear, s.constant(0, start.type), start)
+        control.store(start, sums, place)
+    with control.loop(0, gemm.k, unroll=2) as k, control.parallel([gemm.m, gemm.n]) as (i, j):
+        product = (arith.mulf if is_float(wide) else arith.muli)(element(gemm.a, i, k), element(gemm.b, j, k))
+        control.store(s.combine("add", wide, control.load(sums, [i, j]), product), sums, [i, j])
+    with control.parallel([gemm.m, gemm.n]) as place:
+        control.store(s.convert(control.load(sums, place), wide, result), gemm.c.buffer, gemm.c.at(place))

@@ -25,3 +25,14 @@ func.func @dp4a(%n: i32) {
   }
   return
 }
+
+// CHECK-LABEL: @bytes_to_halves(
+func.func @bytes_to_halves(%x: vector<2xi8>) {
+  %c1 = arith.constant 1 : i32
+  tile.kernel "bytes_to_halves" grid(%c1) threads 32 {
+    // CHECK-NOT: arith.sitofp
+    // CHECK: arith.subf {{.*}} : vector<2xf16>
+    %halves = arith.sitofp %x : vector<2xi8> to vector<2xf16>
+  }
+  return
+}

@@ -1,26 +1,39 @@
-"""Lowers what the chip has an instruction for among the ops on bytes: `tile.dot`, and from sm_89 conversions of fp8."""
+"""Lowers the ops on bytes that the chip has a fast way for: dot products, and conversions of integers and of fp8."""
 
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import llvm, nvvm, vector
+from tilec._mlir.dialects import arith, llvm, nvvm, vector
 from tilec.ir import scalars as s
 from tilec.ir.structure import Op, replace, walk
-from tilec.ir.types import lanes_of, parse_type
+from tilec.ir.types import lanes_of, parse_type, scalar_name
 from tilec.target import Target
 from tilec.transforms.passes import kernel_pass
 
 _CONVERTED = ("f8E4M3FN", "f8E5M2")
+_BITS_OF_1024 = 0x6400
 
 
 @kernel_pass("tile-nvvm-narrow-types")
 def lower_narrow_types(kernel: Op, target: Target) -> None:
-    """Lowers dot products of bytes to dp4a, and conversions of fp8 to cvt where the chip has it."""
+    """Lowers dot products of bytes to dp4a, and conversions of bytes to the fastest form that the chip has."""
     for op in walk(kernel, *_LOWERINGS):
         if op.name == "tile.dot" or (target.capability >= 89 and str(op.format.value) in _CONVERTED):
             with ir.InsertionPoint(op), op.location:
                 lanes = _LOWERINGS[op.name](op)[: lanes_of(op.result)]
                 replace(op, lanes if len(lanes) == 1 else [vector.from_elements(op.result.type, lanes)])
+    for op in walk(kernel, "arith.sitofp", "arith.uitofp"):
+        if (scalar_name(op.operands[0]), scalar_name(op.result)) == ("i8", "f16") and lanes_of(op.result) > 1:
+            with ir.InsertionPoint(op), op.location:
+                replace(op, [_bytes_to_halves(op.operands[0], op.name == "arith.sitofp")])
+
+
+def _bytes_to_halves(values: ir.Value, signed: bool) -> ir.Value:
+    """`cvt` takes one integer at a time, at a quarter of the usual rate. As the mantissa of 1024, two go at once."""
+    words, halves = (parse_type(name, lanes_of(values)) for name in ("i16", "f16"))
+    offset = 128 * signed
+    bits = arith.xori(arith.extui(words, values), s.constant(_BITS_OF_1024 | offset, words))
+    return arith.subf(arith.bitcast(halves, bits), s.constant(1024 + offset, halves))
 
 
 def _lanes(value: ir.Value) -> list[ir.Value]:

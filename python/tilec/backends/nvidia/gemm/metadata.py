@@ -27,7 +27,7 @@ def metadata_register(gemm: Gemm, lane: s.Int, first_row: s.Int, step: s.Int) ->
 
 
 def _run(gemm: Gemm, row: s.Int, number: s.Int, bits: int) -> s.Int:
-    """One of a row's runs of `bits` bits, in the low end of a word. Past the edge any will do, since A is zero there."""
+    """One of a row's runs of `bits` bits, at the bottom of a word. Past the edge any will do, as A is zero there."""
     metadata = gemm.metadata
     assert metadata is not None
 

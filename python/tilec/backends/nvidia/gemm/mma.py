@@ -99,7 +99,7 @@ class Mma(GemmImplementation):
 class _Reader:
     """Builds a warp's registers of one operand. `x` stands for M in A and for N in B, and the warp's starts at `first`.
 
-    A tile has `along_x` by `along_k` registers, each a matrix of 8 rows that four lanes share. Those along x come first.
+    A tile has `along_x` by `along_k` registers, those along x first. Each is 8 rows, with four lanes to a row.
     """
 
     operand: Operand
