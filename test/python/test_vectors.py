@@ -189,3 +189,20 @@ def test_atomics_are_vectors_only_where_the_target_has_them(target, widest):
     run(kernel, A, B)
     assert_equal(B, wanted)
     assert bool(re.search(r"(red|atom)\S*\.v4", kernel.asm["ptx"])) == widest
+
+
+@pytest.mark.parametrize("fill", [0.0, -0.0, 1.0])
+def test_a_choice_between_a_load_and_zero_is_still_an_asynchronous_move(fill):
+    @T.prim_func
+    def masked(n: T.int32, A: T.Tensor((4, 16, 32), "float32"), B: T.Tensor((4, 16, 32), "float32")):
+        with T.Kernel(1):
+            s = T.alloc_shared((16, 32), "float32")
+            for k in T.Pipelined(4, num_stages=2):
+                for i, j in T.Parallel(16, 32):
+                    s[i, j] = A[k, i, j] if i < n else fill
+                T.copy(s, B[k, :, :])
+
+    A, B, kernel = random((4, 16, 32)), poisoned((4, 16, 32)), compiled(masked)
+    run(kernel, 11, A, B)
+    assert_equal(B.view(torch.int32), A.where(torch.arange(16)[:, None] < 11, fill).view(torch.int32))
+    assert ("cp.async.c" in kernel.asm["ptx"].replace("cp.async.commit", "")) == (str(fill) == "0.0")

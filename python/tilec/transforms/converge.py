@@ -11,11 +11,11 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith, scf
 from tilec.ir import scalars as s
 from tilec.ir.diagnostics import PassError
-from tilec.ir.structure import Op, ancestors, blocks_of, enclosing, home_of, is_inside, replace, statements, walk
+from tilec.ir.structure import Op, ancestors, blocks_of, home_of, is_inside, replace, statements, walk
 from tilec.ir.types import is_buffer
 
-from .analysis.effects import ELEMENT_OPS, EXPLICIT_SYNC_OPS, Access, accesses_in, is_pure
-from .analysis.evaluation import leaves
+from .analysis.effects import ELEMENT_OPS, EXPLICIT_SYNC_OPS, Access, accesses_in
+from .analysis.evaluation import can_run_anyway, leaves
 from .analysis.exchanges import may_exchange
 from .analysis.uniformity import Uniformity, terminator_of
 
@@ -51,10 +51,10 @@ def _can_flatten(loop: Op, uniformity: Uniformity) -> bool:
     return loop.name == "scf.for" and not uniformity.diverges(loop) and all(home.name != "scf.if" for home in sources)
 
 
-def make_convergent(op: Op) -> None:
+def make_convergent(op: Op, uniformity: Uniformity) -> None:
     if op.name != "scf.if":
         _refuse(op)
-    _flatten(op, None, Uniformity(enclosing(op, "tile.kernel")))
+    _flatten(op, None, uniformity)
 
 
 def _refuse(loop: Op) -> None:
@@ -81,10 +81,7 @@ def _flatten(branch: Op, active: ir.Value | None, uniformity: Uniformity) -> Non
 
 
 def _guard(op: Op, active: ir.Value, uniformity: Uniformity) -> None:
-    may_trap = "div" in op.name or "rem" in op.name
-    if (is_pure(op) and not (may_trap and not isinstance(s.known(op.operands[-1]), int))) or any(
-        map(is_buffer, op.results)
-    ):
+    if can_run_anyway(op) or any(map(is_buffer, op.results)):
         return
     if len(op.regions) and accesses_in(op, "shared"):
         if op.name == "scf.if":

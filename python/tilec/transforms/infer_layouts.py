@@ -22,7 +22,7 @@ from tilec.layout.predicate import Predicate
 from tilec.layout.reduction import can_reduce, plan_reduction
 from tilec.target import Target
 
-from .analysis.effects import ELEMENT_OPS, accesses_in
+from .analysis.effects import ELEMENT_OPS, accesses_in, by_root
 from .analysis.elements import touched_by
 from .analysis.gemms import Gemm, choose_implementation
 from .analysis.lanes import Lanes
@@ -85,6 +85,7 @@ class _Inference:
     def __init__(self, kernel: Op, target: Target) -> None:
         self.kernel, self.target = kernel, target
         self.fragments = [op for op in walk(kernel, "tile.alloc") if buffer_type(op.result).scope == "fragment"]
+        self.accesses = by_root(accesses_in(kernel, "fragment"))
         self.reductions = walk(kernel, "tile.reduce")
         loops = walk(kernel, "tile.parallel")
         for op in self.fragments + loops:
@@ -108,16 +109,19 @@ class _Inference:
         for fragment in sorted(self.fragments, key=lambda fragment: fragment in derived):
             if fragment not in self.layouts:
                 shape = _shape_of(fragment)
-                users = [access.op for access in accesses_in(self.kernel, "fragment") if access.root == fragment]
+                users = self._users(fragment)
                 threads = current_threads(users[0] if users else fragment)
                 self.layouts[fragment] = spread.coalesced(shape, threads, self.target.warp_size, len(shape) - 1, 1)
                 self._propagate()
         return self.layouts
 
+    def _users(self, fragment: Op) -> list[Op]:
+        return [access.op for access in self.accesses.get(fragment, ())]
+
     def _seed(self) -> None:
         for op in self.fragments + self.loops:
             if (layout := get_attr(op, "layout") or get_attr(op, "loop_layout")) is not None:
-                self.layouts[op] = _placed(op, layout, self.kernel)
+                self.layouts[op] = _placed(op, layout, self._users(op) or [op])
         for op in sorted(walk(self.kernel, "tile.gemm"), key=lambda op: -_heat(op)):
             if (implementation := choose_implementation(op, self.target)) is not None:
                 for name, layout in implementation.fragment_layouts(Gemm.of(op)).items():
@@ -201,13 +205,12 @@ def _uses_in(loop: Op) -> list[_Use]:
     return uses
 
 
-def _placed(op: Op, layout: TileLayout, kernel: Op) -> TileLayout:
+def _placed(op: Op, layout: TileLayout, users: list[Op]) -> TileLayout:
     """Checks a layout that the user gave. Its threads count from the start of the range in which it is used."""
-    users = [op] if op.name == "tile.parallel" else [a.op for a in accesses_in(kernel, "fragment") if a.root == op]
-    threads = min(map(current_threads, users or [op]), key=len)
+    threads = min(map(current_threads, users), key=len)
     if not lies_within(layout, threads) and len(layout.table) <= len(threads):
         layout = layout.shifted(threads.start)
-    widest = max(map(current_threads, users or [op]), key=len)
+    widest = max(map(current_threads, users), key=len)
     if not lies_within(layout, widest if op.name == "tile.parallel" else current_threads(op)):
         raise PassError(op, f"the layout needs {len(layout.table)} threads, and only {len(widest)} run here")
     if not layout.is_complete or ownership.holds_twice(layout.table):

@@ -262,7 +262,8 @@ def insert_barriers(kernel: Op, target: Target) -> None:
         planner.plan()
         if not planner.unsafe:
             break
-        make_convergent(next(iter(planner.unsafe)))
+        for op in planner.unsafe:
+            make_convergent(op, planner.uniformity)
     # A store in a loop may hit the same addresses again, and then it must have landed, not just left.
     stores = [op for op in walk(kernel, "tile.bulk_copy") if op.barriers is None]
     source_only = not any(map(_repeats_in_one_block, stores))

@@ -91,7 +91,7 @@ def _in_layout(kernel: Op, op: Op, position: int, layout: TileLayout, reads: boo
     value = op.operands[position]
     window = window_of(value)
     layout = layout.reshape(window.shape)
-    if _stays_whole(window) and window.layout == layout and not _ranges_using(kernel, window.root, layout):
+    if _stays_whole(window) and window.layout == layout and _all_users_hold(window.root, layout):
         return
     with ir.InsertionPoint(op), op.location:
         type_ = buffer_type(value)._replace(scope="fragment")
@@ -117,10 +117,10 @@ def _earliest_place(op: Op, value: ir.Value) -> Op:
     return place
 
 
-def _ranges_using(kernel: Op, root: Op, layout: TileLayout) -> list[range]:
-    """The thread ranges that touch a fragment without holding all of it."""
-    ranges = [current_threads(access.op) for access in accesses_in(kernel, "fragment") if access.root == root]
-    return [threads for threads in ranges if not lies_within(layout, threads)]
+def _all_users_hold(root: Op, layout: TileLayout) -> bool:
+    """Whether every thread range that touches a fragment holds all of it."""
+    ops = [op for view in _views(root.result) for op in users(view) if accesses_in(op)]
+    return all(lies_within(layout, threads) for threads in set(map(current_threads, ops)))
 
 
 def _fit_gemm(kernel: Op, op: Op, target: Target) -> None:

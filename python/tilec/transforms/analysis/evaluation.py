@@ -12,6 +12,8 @@ from tilec.ir.scalars import COMPARISONS, known
 from tilec.ir.structure import Op, definer, home_of
 from tilec.layout.digits import Table
 
+from .effects import is_pure
+
 
 def _truncated_quotient(a: Table, b: Table) -> Table:
     return np.abs(a) // np.abs(b) * np.sign(a) * np.sign(b)
@@ -49,6 +51,12 @@ def can_apply(op: Op) -> bool:
     name = op.name
     known_op = name in ("arith.cmpi", "tile.lookup") or (name.startswith("arith.") and name[6:] in _FUNCTIONS)
     return known_op and isinstance(op.results[0].type, ir.IntegerType)
+
+
+def can_run_anyway(op: Op) -> bool:
+    """Whether `op` is harmless on threads for which its operands mean nothing."""
+    divides = "div" in op.name or "rem" in op.name
+    return is_pure(op) and op.name != "tile.lookup" and not (divides and not isinstance(known(op.operands[-1]), int))
 
 
 def apply(op: Op, operands: list[Table]) -> Table:
