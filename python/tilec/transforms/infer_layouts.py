@@ -26,11 +26,10 @@ from .analysis.effects import ELEMENT_OPS, accesses_in, by_root
 from .analysis.elements import touched_by
 from .analysis.gemms import Gemm, choose_implementation
 from .analysis.lanes import Lanes
+from .check_limits import check_tile
 from .layout_shared import assign_shared_layouts
 from .passes import kernel_pass
 
-# The tables of a layout take memory in proportion to its elements.
-LARGEST_TILE = 1 << 20
 # A fragment up to this size that per-thread code indexes is kept whole on every thread.
 _LARGEST_REPLICATED = 64
 
@@ -89,10 +88,7 @@ class _Inference:
         self.reductions = walk(kernel, "tile.reduce")
         loops = walk(kernel, "tile.parallel")
         for op in self.fragments + loops:
-            if (size := math.prod(_shape_of(op))) > LARGEST_TILE:
-                raise PassError(
-                    op, f"this tile has {size} elements, and the limit is {LARGEST_TILE}; use a serial loop"
-                )
+            check_tile(op, _shape_of(op))
         # A big loop decides where a small fragment is needed, not the other way round.
         self.loops = sorted(loops, key=lambda loop: (-math.prod(loop.extents), -_heat(loop)))
         self.uses = {loop: _uses_in(loop) for loop in loops}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tilec.transforms.allocate_shared import allocate_shared
 from tilec.transforms.balance_blocks import balance_blocks
+from tilec.transforms.check_limits import check_sizes, check_unrolling
 from tilec.transforms.expand_copies import expand_copies
 from tilec.transforms.expand_pipelines import expand_pipelines
 from tilec.transforms.fuse_clears import fuse_clears
@@ -48,6 +49,7 @@ from .outline import outline_kernels
 
 PASSES = (
     # Restructure, while ops are whole tiles.
+    check_sizes,
     simplify_division,
     CLEAN_UP,
     narrow_threads,
@@ -92,6 +94,7 @@ PASSES = (
     lower_warps,
     lower_threads,
     lower_mbarriers,
+    check_unrolling,
     lower_memory,
     lower_narrow_types,
     lower_narrow_floats,

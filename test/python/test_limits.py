@@ -1,0 +1,48 @@
+"""A program beyond the stated limits is refused at its line, before any slow step."""
+
+import pytest
+
+import tilec
+import tilec.language as T
+
+
+def refusal(body):
+    @T.prim_func
+    def program(A: T.Tensor((1 << 14, 1 << 14), "float32")):
+        with T.Kernel(1, threads=32):
+            body(A)
+
+    with pytest.raises(tilec.CompileError) as error:
+        tilec.compile(program, target="sm_80")
+    return str(error.value)
+
+
+@T.macro
+def huge_buffer(A):
+    tile = T.alloc_shared((1 << 14, 1 << 14), "float32")
+    T.copy(A, tile)
+
+
+@T.macro
+def huge_fill(A):
+    T.fill(A, 1)
+
+
+@T.macro
+def huge_unrolling(A):
+    for i in T.unroll(1000):
+        for j in T.unroll(1000):
+            A[i, j] += 1
+
+
+@pytest.mark.parametrize(
+    ("body", "line", "limit"),
+    [
+        (huge_buffer, "T.alloc_shared((1 << 14", "1048576"),
+        (huge_fill, "T.fill(A, 1)", "1048576"),
+        (huge_unrolling, "for i in T.unroll(1000)", "500000"),
+    ],
+)
+def test_the_refusal_gives_the_limit_the_line_and_the_call(body, line, limit):
+    message = refusal(body)
+    assert f"the limit is {limit}" in message and line in message and "body(A)" in message
