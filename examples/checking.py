@@ -12,6 +12,11 @@ def random(*shape, dtype=torch.float16):
     return torch.randn(shape).to(dtype)
 
 
+def offsets_of(sizes):
+    """Where each piece starts when they are laid end to end, and where the last one ends."""
+    return torch.tensor([0, *sizes]).cumsum(0).int()
+
+
 def launch(function, *args, **options):
     """Calls an eager function with CPU tensors, and returns CPU tensors."""
     if not ON_GPU:
