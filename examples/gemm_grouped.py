@@ -1,0 +1,67 @@
+"""Many matrix products in one launch. The groups' sizes are in device memory, and any of them may be zero."""
+
+import torch
+
+import tilec
+import tilec.language as T
+from checking import assert_close, launch, offsets_of, random, report
+
+
+def most_row_tiles(rows, groups, block_M):
+    """A bound that holds however the rows are divided: each group adds at most one tile that is not full."""
+    return rows // block_M + groups
+
+
+@T.macro
+def find_row_tile(offsets, index, block_M):
+    """The group, first row and end of the `index`-th tile of rows. Past the last tile, the rows are an empty range."""
+    group, row, end = T.alloc_var(T.int32, 0), T.alloc_var(T.int32, 0), T.alloc_var(T.int32, 0)
+    remaining = T.alloc_var(T.int32, index)
+    for candidate in T.serial(offsets.shape[0] - 1):
+        tiles = T.ceildiv(offsets[candidate + 1] - offsets[candidate], block_M)
+        if 0 <= remaining < tiles:
+            group, row, end = candidate, offsets[candidate] + remaining * block_M, offsets[candidate + 1]
+        remaining -= tiles
+    return group, row, end
+
+
+@tilec.jit
+def grouped_matmul(A, B, offsets, dtype=T.float16, block_M=128, block_N=128, block_K=64, stages=4, threads=256):
+    """C[rows] = A[rows] @ B[g], where the rows of group g run from offsets[g] to offsets[g + 1]."""
+    M, N, K, groups = T.const("M, N, K, groups")
+    A: T.Tensor((M, K), dtype)
+    B: T.Tensor((groups, K, N), dtype)
+    offsets: T.Tensor((groups + 1,), T.int32)
+    C = T.empty((M, N), dtype)
+
+    with T.Kernel(T.ceildiv(N, block_N), most_row_tiles(M, groups, block_M), threads=threads) as (bx, by):
+        A_tile = T.alloc_shared((block_M, block_K), dtype)
+        B_tile = T.alloc_shared((block_K, block_N), dtype)
+        acc = T.alloc_fragment((block_M, block_N), T.float32)
+
+        group, row, end = find_row_tile(offsets, by, block_M)
+        if row < end:
+            T.clear(acc)
+            for k in T.Pipelined(T.ceildiv(K, block_K), num_stages=stages):
+                T.copy(A[row, k * block_K], A_tile)
+                T.copy(B[group, k * block_K, bx * block_N], B_tile)
+                T.gemm(A_tile, B_tile, acc)
+            for i, j in T.Parallel(block_M, block_N):
+                if row + i < end:
+                    C[row + i, bx * block_N + j] = acc[i, j]
+    return C
+
+
+def check(run=launch, sizes=(150, 0, 1, 128, 77), N=136, K=200):
+    A, B = random(sum(sizes), K), random(len(sizes), K, N)
+    expected = torch.cat([rows.double() @ matrix.double() for rows, matrix in zip(A.split(sizes), B)])
+    assert_close(run(grouped_matmul, A, B, offsets_of(sizes)), expected)
+
+
+def main():
+    check()
+    report("grouped GEMM")
+
+
+if __name__ == "__main__":
+    main()
