@@ -115,18 +115,41 @@ def test_each_band_lands_in_its_own_rows(target, form, policy):
     ("target", "dtype", "sums", "form"),
     [
         ("sm_70", "int8", "int32", "SS"),
-        ("sm_80", "float8_e4m3fn", "float32", "RS"),
+        ("sm_70", "bfloat16", "float32", "RS"),
         ("sm_90a", "bfloat16", "float16", "SS"),
         pytest.param("sm_70", "int4", "int32", "RR", marks=full),
         pytest.param("sm_75", "float32", "float32", "SR", marks=full),
         pytest.param("sm_75", "float64", "float64", "SS", marks=full),
-        pytest.param("sm_90a", "float8_e4m3fnuz", "float32", "SS", marks=full),
-        pytest.param("sm_90a", "float4_e2m1fn", "float32", "SS", marks=full),
+        pytest.param("sm_90a", "float8_e4m3fn", "float64", "SS", marks=full),
     ],
 )
 def test_a_type_with_no_instruction_takes_the_general_path(target, dtype, sums, form):
     kernel = check_product(target, dtype, sums, form, "a", (16, 16, 16))
     assert "mma" not in kernel.asm["ptx"] and "uses no matrix instruction" in remarks_of(kernel)
+
+
+@pytest.mark.parametrize(
+    ("form", "transpose", "tile"),
+    [
+        ("RS", "b", (32, 32, 32)),
+        pytest.param("SS", "a", (32, 32, 32), marks=full),
+        pytest.param("SR", "", (22, 18, 10), marks=full),
+    ],
+)
+@pytest.mark.parametrize(
+    ("target", "dtype", "sums"),
+    [
+        ("sm_70", "float4_e2m1fn", "float32"),
+        ("sm_80", "float8_e4m3fn", "float32"),
+        pytest.param("sm_70", "float8_e5m2", "float16", marks=full),
+        pytest.param("sm_75", "float8_e5m2fnuz", "float16", marks=full),
+        pytest.param("sm_90a", "float8_e4m3fnuz", "float32", marks=full),
+        pytest.param("sm_90a", "float4_e2m1fn", "float32", marks=full),
+    ],
+)
+def test_narrow_floats_with_no_instruction_are_widened(target, dtype, sums, form, transpose, tile):
+    kernel = check_product(target, dtype, sums, form, transpose, tile)
+    assert "mma.sync" in kernel.asm["ptx"] and "widens its operands to f16" in remarks_of(kernel)
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a"])

@@ -48,6 +48,8 @@ def _select(kernel: Op, op: Op, target: Target) -> None:
     if chosen is not None:
         if reasons:
             remark(op, f"this {gemm} uses '{chosen.name}': {reasons}")
+        if (wide := chosen.multiplied_type(gemm)) != gemm.a.element:
+            remark(op, f"this {gemm} widens its operands to {wide}, since {target.name} has no instruction for them")
         if (padded := chosen.padded_shape(gemm)) != (gemm.m, gemm.n, gemm.k):
             remark(op, f"this {gemm} is padded to {'x'.join(map(str, padded))}")
         set_attr(op, "instruction", chosen.name)

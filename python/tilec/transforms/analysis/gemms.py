@@ -91,6 +91,10 @@ class GemmImplementation(ABC):
         """The M, N and K that the instructions cover."""
         return gemm.m, gemm.n, gemm.k
 
+    def multiplied_type(self, gemm: Gemm) -> str:
+        """The element type of A as the instructions take it. It holds each value exactly."""
+        return gemm.a.element
+
     @abstractmethod
     def fragment_layouts(self, gemm: Gemm) -> dict[str, TileLayout]:
         """The matrix layout that each operand in registers must have, by "a", "b" and "c"."""

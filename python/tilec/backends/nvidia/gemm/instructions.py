@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, nvvm, vector
 from tilec.ir import scalars as s
-from tilec.ir.types import parse_type
+from tilec.ir.types import is_narrow_float, parse_type
 from tilec.transforms.analysis.gemms import Gemm
 
 from .. import ptx
@@ -24,6 +24,10 @@ class Instruction(NamedTuple):
     operands: dict[str, str]
     results: tuple[str, ...]
     sparse: bool = False
+
+    def takes(self, element: str) -> str:
+        """The type that an operand's elements have in the instruction's registers."""
+        return element if element in self.operands else "f16"
 
 
 _F16, _BF16, _TF32, _F64 = {"f16": "f16"}, {"bf16": "bf16"}, {"f32": "tf32"}, {"f64": "f64"}
@@ -51,15 +55,21 @@ INSTRUCTIONS = (
 )
 
 
+def exact_in_float16(element: str) -> bool:
+    return element == "f16" or (is_narrow_float(element) and element != "f8E8M0FNU")
+
+
 def instruction_for(gemm: Gemm, capability: int) -> Instruction | None:
-    """The largest instruction whose depth divides K, or else the smallest."""
+    """The largest instruction whose depth divides K, or else the smallest. Narrow floats may borrow that of float16."""
     operands, result = {gemm.a.element, gemm.b.element}, gemm.c.type.element
-    fitting = [
+    offered = [
         each
         for each in INSTRUCTIONS
-        if each.capability <= capability and each.sparse == gemm.is_sparse
-        if operands <= each.operands.keys() and result in each.results
+        if each.capability <= capability and each.sparse == gemm.is_sparse and result in each.results
     ]
+    fitting = [each for each in offered if operands <= each.operands.keys()]
+    if not fitting and not gemm.is_sparse and all(map(exact_in_float16, operands)):
+        fitting = [each for each in offered if each.operands == _F16]
     return next((each for each in fitting if gemm.k % each.depth == 0), fitting[-1] if fitting else None)
 
 
@@ -76,7 +86,7 @@ def multiply(
         upper, lower = (_issue(gemm, instruction, [a[n]], b, sums[2 * n : 2 * n + 2], None) for n in (0, 1))
         return upper + lower
     pair = parse_type("f16", 2)
-    if gemm.a.element == "f16":
+    if instruction.operands == _F16:
         a, b = ([as_type(register, pair) for register in registers] for registers in (a, b))
     if gemm.c.type.element != "f16":
         return _issue(gemm, instruction, a, b, sums, metadata)
@@ -92,7 +102,7 @@ def _issue(
     sums: list[ir.Value],
     metadata: ir.Value | None,
 ) -> list[ir.Value]:
-    a_name, b_name = (instruction.operands[operand.element] for operand in (gemm.a, gemm.b))
+    a_name, b_name = (instruction.operands[instruction.takes(operand.element)] for operand in (gemm.a, gemm.b))
     sum_name, result = gemm.c.type.element, llvm.StructType.get_literal([value.type for value in sums])
     rows, depth = instruction.rows, instruction.depth
     sparsity = [] if metadata is None else [metadata, s.constant(0)]

@@ -10,7 +10,7 @@ from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
 from tilec.ir.structure import enclosing
-from tilec.ir.types import BufferType, parse_type
+from tilec.ir.types import BufferType, bits_of, parse_type
 from tilec.layout import memory
 from tilec.layout.layout import TileLayout
 from tilec.transforms.analysis.gemms import Gemm, GemmImplementation, Operand
@@ -52,13 +52,16 @@ class Mma(GemmImplementation):
         tiling, instruction = self._plan(gemm)
         return tiling.rows * tiling.m_teams, tiling.columns * tiling.n_teams, gemm.k + -gemm.k % instruction.depth
 
+    def multiplied_type(self, gemm: Gemm) -> str:
+        return self._plan(gemm)[1].takes(gemm.a.element)
+
     def fragment_layouts(self, gemm: Gemm) -> dict[str, TileLayout]:
         tiling, instruction = self._plan(gemm)
-        layouts = {"c": tiling.accumulator(gemm)}
+        layouts, bits = {"c": tiling.accumulator(gemm)}, bits_of(self.multiplied_type(gemm))
         if gemm.a.in_registers:
-            layouts["a"] = tiling.a_operand(gemm, _a_depth(instruction))
+            layouts["a"] = tiling.a_operand(gemm, _a_depth(instruction), bits)
         if gemm.b.in_registers:
-            layouts["b"] = tiling.b_operand(gemm, instruction.depth)
+            layouts["b"] = tiling.b_operand(gemm, instruction.depth, bits)
         return layouts
 
     def panel_widths(self, gemm: Gemm, operand: Operand) -> list[int]:
@@ -72,8 +75,26 @@ class Mma(GemmImplementation):
             s.mul(s.rem(warp, tiling.m_teams), tiling.rows),
             s.mul(s.div(warp, tiling.m_teams), tiling.columns),
         )
-        a = _Reader(gemm.a, gemm.m, rows > gemm.m, _a_depth(instruction), lane, row, along_x=2)
-        b = _Reader(gemm.b, gemm.n, columns > gemm.n, instruction.depth, lane, column, along_x=1)
+        a = _Reader(
+            gemm.a,
+            instruction.takes(gemm.a.element),
+            gemm.m,
+            rows > gemm.m,
+            _a_depth(instruction),
+            lane,
+            row,
+            along_x=2,
+        )
+        b = _Reader(
+            gemm.b,
+            instruction.takes(gemm.b.element),
+            gemm.n,
+            columns > gemm.n,
+            instruction.depth,
+            lane,
+            column,
+            along_x=1,
+        )
         clear_if(gemm.op.clear, result)
         # One step's B registers are loaded once, and serve every tile along M.
         held = BufferType((tiling.n_tiles, b.along_k), b.register, "local")
@@ -103,6 +124,8 @@ class _Reader:
     """
 
     operand: Operand
+    # The type that the instruction takes, which may be wider than the operand's.
+    element: str
     extent: int
     overhangs: bool
     depth: int
@@ -111,7 +134,7 @@ class _Reader:
     along_x: int
 
     def __post_init__(self) -> None:
-        self.k, self.packed = self.operand.k, per_register(self.operand.bits)
+        self.k, self.packed = self.operand.k, per_register(bits_of(self.element))
         self.along_k = self.depth // (4 * self.packed)
         self.register = "f64" if self.operand.element == "f64" else "i32"
 
@@ -119,7 +142,7 @@ class _Reader:
         """The registers of `tiles` neighbouring tiles, for one step along K."""
         x = s.add(self.first, s.mul(tile_number, 8 * self.along_x))
         count = tiles * self.along_x * self.along_k
-        if self._suits_ldmatrix():
+        if self.element == self.operand.element and self._suits_ldmatrix():
             return self._ldmatrix(x, step, count)
         return [self._by_elements(tile_number, x, step, number) for number in range(count)]
 
@@ -173,4 +196,5 @@ class _Reader:
         if self.packed == 1:
             return as_type(elements[0], parse_type(self.register))
         values = vector.from_elements(ir.VectorType.get([self.packed], elements[0].type), elements)
-        return pack(values) if self.operand.bits == 4 else as_type(values, parse_type(self.register))
+        values = s.convert(values, self.operand.element, self.element)
+        return pack(values) if bits_of(self.element) == 4 else as_type(values, parse_type(self.register))

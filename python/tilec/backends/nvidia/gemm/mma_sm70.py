@@ -21,6 +21,7 @@ from tilec.transforms.analysis.gemms import Gemm, GemmImplementation, Operand
 from tilec.transforms.analysis.integers import Integers
 
 from .. import ptx
+from .instructions import exact_in_float16
 from .registers import clear_if, load_slot, store_slot
 from .tiling import COLUMNS, ROWS, Tiling, least_padded, tilings
 
@@ -40,7 +41,8 @@ class VoltaMma(GemmImplementation):
     name = "mma_sm70"
 
     def refusal(self, gemm: Gemm) -> str | None:
-        if gemm.is_sparse or {gemm.a.element, gemm.b.element} != {"f16"} or gemm.c.type.element not in ("f16", "f32"):
+        fits = exact_in_float16(gemm.a.element) and exact_in_float16(gemm.b.element)
+        if gemm.is_sparse or not fits or gemm.c.type.element not in ("f16", "f32"):
             return "it has no instruction for these types"
         if gemm.threads.start % ptx.WARP or len(gemm.threads) % ptx.WARP:
             return "the threads are not whole warps"
@@ -49,6 +51,9 @@ class VoltaMma(GemmImplementation):
     def padded_shape(self, gemm: Gemm) -> tuple[int, int, int]:
         tiling = _tiling(gemm)
         return tiling.rows * tiling.m_teams, tiling.columns * tiling.n_teams, _padded_k(gemm)
+
+    def multiplied_type(self, gemm: Gemm) -> str:
+        return "f16"
 
     def fragment_layouts(self, gemm: Gemm) -> dict[str, TileLayout]:
         tiling, first = _tiling(gemm), gemm.threads.start
@@ -122,6 +127,9 @@ class _Reader:
         return self.operand.k_major or self.operand.in_registers
 
     def elements(self, tile_number: s.Int, step: s.Int) -> ir.Value:
+        return s.convert(self._load(tile_number, step), self.operand.element, "f16")
+
+    def _load(self, tile_number: s.Int, step: s.Int) -> ir.Value:
         window, k_extent = self.operand.window, self.gemm.k
         x, k = s.add(self.first, s.mul(tile_number, _SIDE)), s.mul(step, _DEPTH)
         x, k = (s.add(x, self.line), k) if self.along_k else (x, s.add(k, self.line))
@@ -141,7 +149,7 @@ class _Reader:
                 is_inside = s.value_of(s.compare("slt", column, k_extent), "i1")
                 value = arith.select(is_inside, value, s.constant(0, value.type))
             elements.append(value)
-        return vector.from_elements(parse_type("f16", 4), elements)
+        return vector.from_elements(ir.VectorType.get([4], elements[0].type), elements)
 
     def _suits_vectors(self) -> bool:
         window = self.operand.window

@@ -48,22 +48,22 @@ class Tiling(NamedTuple):
         slot = [Digit(2, 1, COLUMNS), Digit(2, 8, ROWS), *tiles]
         return TileLayout.distributed((gemm.m, gemm.n), thread, slot, gemm.threads.start)
 
-    def a_operand(self, gemm: Gemm, depth: int) -> TileLayout:
+    def a_operand(self, gemm: Gemm, depth: int, bits: int) -> TileLayout:
         """Slots count elements of a register, registers of a tile, steps along K, and tiles along M.
 
-        `depth` is that of one step, in the elements that A stores.
+        `depth` is that of one step, in the elements that A stores. `bits` is their width in the instruction.
         """
         m, k = (ROWS, COLUMNS) if gemm.a.k_major else (COLUMNS, ROWS)
-        packed = per_register(gemm.a.bits)
+        packed = per_register(bits)
         thread = [Digit(4, packed, k), *self._row_digits(m), Digit(self.n_teams, 0)]
         along_k = Digit(-(-gemm.a.k // depth) * depth // (4 * packed), 4 * packed, k)
         slot = [Digit(packed, 1, k), Digit(2, 8, m), along_k, Digit(self.m_tiles, self.tile_rows, m)]
         return TileLayout.distributed(gemm.a.window.shape[-2:], thread, slot, gemm.threads.start)
 
-    def b_operand(self, gemm: Gemm, depth: int) -> TileLayout:
+    def b_operand(self, gemm: Gemm, depth: int, bits: int) -> TileLayout:
         """Slots count elements of a register, registers along K, and tiles along N."""
         n, k = (ROWS, COLUMNS) if gemm.b.k_major else (COLUMNS, ROWS)
-        packed = per_register(gemm.b.bits)
+        packed = per_register(bits)
         thread = [Digit(4, packed, k), Digit(8, 1, n), Digit(self.m_teams, 0), Digit(self.n_teams, self.columns, n)]
         along_k = Digit(-(-gemm.k // depth) * depth // (4 * packed), 4 * packed, k)
         slot = [Digit(packed, 1, k), along_k, Digit(self.n_tiles, TILE_COLUMNS, n)]

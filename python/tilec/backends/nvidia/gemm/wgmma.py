@@ -93,7 +93,9 @@ class Wgmma(GemmImplementation):
         tiling = _tiling(gemm)
         assert tiling is not None
         layouts = {"c": tiling.accumulator(gemm)}
-        return layouts | {"a": tiling.a_operand(gemm, _K_BYTES * 8 // gemm.a.bits)} if gemm.a.in_registers else layouts
+        if gemm.a.in_registers:
+            layouts["a"] = tiling.a_operand(gemm, _K_BYTES * 8 // gemm.a.bits, gemm.a.bits)
+        return layouts
 
     def panel_widths(self, gemm: Gemm, operand: Operand) -> list[int]:
         tiling, window, integers = _tiling(gemm), operand.window, Integers()
