@@ -10,26 +10,34 @@ import importlib.util
 import logging
 from typing import TYPE_CHECKING, Any
 
+from tilec.dtypes import dtype as DataType
 from tilec.errors import CompileError, DeadlockError, DriverError, MemoryAccessError, RaceError, SimulationError
+from tilec.left_out import missing
 from tilec.math import cdiv, next_power_of_2
 
 if TYPE_CHECKING:
+    from tilec.language.layouts import Fragment, Layout
     from tilec.runtime.cache import disable_cache, enable_cache
     from tilec.runtime.jit import compile, jit, par_compile
     from tilec.runtime.kernel import JITKernel
     from tilec.runtime.pass_configs import PassConfigKey
+    from tilec.utils.tensor import TensorSupplyType
 
 __version__ = "0.1.0"
 
 __all__ = [
     "CompileError",
+    "DataType",
     "DeadlockError",
     "DriverError",
+    "Fragment",
     "JITKernel",
+    "Layout",
     "MemoryAccessError",
     "PassConfigKey",
     "RaceError",
     "SimulationError",
+    "TensorSupplyType",
     "cdiv",
     "compile",
     "disable_cache",
@@ -48,6 +56,9 @@ _HOMES = {
     "par_compile": "runtime.jit",
     "JITKernel": "runtime.kernel",
     "PassConfigKey": "runtime.pass_configs",
+    "Fragment": "language.layouts",
+    "Layout": "language.layouts",
+    "TensorSupplyType": "utils.tensor",
 }
 
 
@@ -65,7 +76,7 @@ def __getattr__(name: str) -> Any:
         return globals()[name]
     if name.isidentifier() and not name.startswith("_") and importlib.util.find_spec(f"{__name__}.{name}"):
         return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    raise missing(__name__, name)
 
 
 def __dir__() -> list[str]:

@@ -39,6 +39,11 @@ _STORED_AS = {"tfloat32": "float32", "float8_e4m3": "float8_e4m3fn", "int4": "in
 _VECTOR = re.compile(r"(\w+)x(2|4|8|16|32|64)")
 
 
+def is_vector_name(name: str) -> bool:
+    vector = _VECTOR.fullmatch(name)
+    return vector is not None and vector[1] in ELEMENTS
+
+
 def _name_of(source: Any) -> str:
     if isinstance(source, str):
         return source
@@ -54,7 +59,8 @@ def _name_of(source: Any) -> str:
 class dtype(str):
     """A data type: a string equal to its name. It is made from a name, a torch or NumPy dtype, or int, float or bool.
 
-    `bits` is the width of one lane in memory, `scalar` the type of one lane, and `element` MLIR's name for that.
+    `bits` is the width of one lane in memory, and `scalar` the type of one lane. `element` is MLIR's name for
+    the type as a buffer holds it; a vector is held as one unsigned integer.
     """
 
     _known: ClassVar[dict[str, dtype]] = {}
@@ -75,19 +81,21 @@ class dtype(str):
         if scalar not in ELEMENTS:
             raise TypeError(f"{name!r} is not a dtype")
         self = super().__new__(cls, name)
-        self.element, self.lanes = ELEMENTS[scalar], lanes
+        self.lanes = lanes
         self.bits = 8 if scalar == "bool" else int(re.findall(r"\d+", scalar)[0])
+        self.element = f"ui{self.bits * lanes}" if vector else ELEMENTS[scalar]
         self.scalar = dtype(scalar) if vector else self
         return cls._known.setdefault(name, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dtype, (str(self),)
 
-    def __call__(self, value: Any) -> Expr:
-        """A constant of this type, or a cast to it."""
+    def __call__(self, *values: Any) -> Expr:
+        """A constant of this type or a cast to it; of several values, a vector."""
         from tilec.language.arithmetic import cast
+        from tilec.language.vectors import vector_of
 
-        return cast(value, self)
+        return cast(values[0], self) if len(values) == 1 else vector_of(values, self)
 
     @property
     def bytes(self) -> int:
@@ -121,3 +129,11 @@ class dtype(str):
 
         name = "uint8" if self.scalar == "float4_e2m1fn" else _STORED_AS.get(self.scalar, str(self.scalar))
         return np.dtype(getattr(ml_dtypes, name, name))
+
+
+def __getattr__(name: str) -> Any:
+    if name != "_TORCH_DTYPE_TO_STR":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import torch
+
+    return {getattr(torch, each): each for each in ELEMENTS if each not in _STORED_AS and hasattr(torch, each)}

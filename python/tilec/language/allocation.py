@@ -13,7 +13,7 @@ from tilec.ir.attributes import set_attr
 from tilec.ir.structure import after
 
 from .analysis import difference, on_host
-from .arithmetic import as_constant, as_expr, as_integer, cast, scalar_dtype
+from .arithmetic import as_constant, as_expr, as_integer, cast, scalar_dtype, value_dtype
 from .buffers import Buffer, Pointer, format_shape
 from .emission import emit, evaluated
 from .expr import INT64, Expr, Index, Reference, Scalar
@@ -24,10 +24,12 @@ from .trace import in_kernel, tracing
 _SPACES = {"shared": "shared", "shared.dyn": "shared", "local.fragment": "fragment", "local": "local"}
 
 
-def allocate(shape: Sequence[int], dtype: Any, space: str, name: str = "", **attributes: Any) -> Buffer:
+def allocate(
+    shape: Sequence[int], dtype: Any, space: str, name: str = "", kind: type[Buffer] = Buffer, **attributes: Any
+) -> Buffer:
     """A buffer at the top of the current kernel."""
     trace, launch = in_kernel(f"allocating a {space} buffer")
-    buffer = Buffer(shape, scalar_dtype(dtype), space)
+    buffer = kind(shape, value_dtype(dtype), space)
     buffer.name = name or space
     with trace.building(ir.InsertionPoint(launch.anchor)):
         op = tile.AllocOp(buffer.ir_type().to_ir(), buffer.name)
@@ -146,7 +148,8 @@ def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
     if not isinstance(src, Buffer) or src.space == "mbarrier":
         raise error(f"only a whole buffer can be viewed or reshaped, not {src!r}")
     type_ = Tensor(src.shape if shape is None else shape, src.dtype if dtype is None else dtype)
-    gap = difference(math.prod(src.shape) * src.dtype.bits, math.prod(type_.shape) * type_.dtype.bits)
+    old, new = (math.prod(each.shape) * (each.dtype.bits * each.dtype.lanes) for each in (src, type_))
+    gap = difference(old, new)
     if (gap != 0) if isinstance(gap, int) else src.space != "global":
         raise error(f"{src} of {src.dtype} and {format_shape(type_.shape)} of {type_.dtype} differ in size")
     if src.space == "global":

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,15 +21,31 @@ _BITWISE = ("and", "or", "xor", "lshift", "rshift")
 _RIGHT_IDENTITY = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1, "truncdiv": 1, "lshift": 0, "rshift": 0, "xor": 0}
 
 
-def scalar_dtype(source: Any) -> dtypes.dtype:
-    """The dtype that the user names."""
+def value_dtype(source: Any) -> dtypes.dtype:
+    """The dtype that the user names: a scalar, or a vector that fits in a register pair."""
     try:
         dtype = dtypes.dtype(source)
     except TypeError as cause:
         raise error(str(cause)) from None
-    if dtype.lanes > 1:
-        raise error(f"the vector type {dtype} is not supported; use {dtype.scalar} and T.vectorized")
+    if dtype.lanes > 1 and (dtype.bytes > 8 or dtype.bits < 8 or dtype.scalar == BOOL):
+        raise error(f"a vector has at most 64 bits, in numbers of 8 or more, unlike {dtype}; use T.vectorized")
     return dtype
+
+
+def scalar_dtype(source: Any) -> dtypes.dtype:
+    dtype = value_dtype(source)
+    if dtype.lanes > 1:
+        raise error(f"the vector type {dtype} is not supported here; use {dtype.scalar}, and T.view or T.extract_lane")
+    return dtype
+
+
+def _lanewise(function: Callable[..., Expr], *operands: Scalar) -> Expr | None:
+    """The result of `function` if some operand is a vector."""
+    if not any(isinstance(operand, Expr) and operand.dtype.lanes > 1 for operand in operands):
+        return None
+    from .vectors import lanewise
+
+    return lanewise(function, *operands)
 
 
 def integer_range(dtype: dtypes.dtype) -> tuple[int, int]:
@@ -72,7 +90,7 @@ def as_expr(value: Any) -> Expr:
 
 def as_integer(value: Any, what: str) -> Any:
     """A Python int if `value` is a constant, or else an integer expression."""
-    if not is_scalar(value) or (expr := as_expr(value)).dtype.is_float:
+    if not is_scalar(value) or (expr := as_expr(value)).dtype.is_float or expr.dtype.lanes > 1:
         raise error(f"{what} must be an integer, not `{value!r}`")
     return int(expr.value) if isinstance(expr, Const) else expr
 
@@ -102,7 +120,11 @@ def _converted(value: Any, dtype: dtypes.dtype) -> Const | None:
 
 def cast(value: Scalar, dtype: Any) -> Expr:
     """Converts as `T.cast` does. Even to its own dtype, this wraps the result of narrow arithmetic."""
-    expr, target = as_expr(value), scalar_dtype(dtype)
+    expr, target = as_expr(value), value_dtype(dtype)
+    if expr.dtype.lanes > 1 or target.lanes > 1:
+        from .vectors import cast_vector
+
+        return cast_vector(expr, target)
     if isinstance(expr, Const) and (folded := _converted(expr.value, target)) is not None:
         return folded
     if expr.dtype == target and not (is_narrow_integer(target) and isinstance(expr, Call)):
@@ -126,7 +148,7 @@ def promote(a: Scalar, b: Scalar) -> tuple[Expr, Expr]:
     x, y = as_expr(a), as_expr(b)
     if _rank(x.dtype) == _rank(y.dtype) and x.dtype.element != y.dtype.element:
         raise error(f"{x.dtype} and {y.dtype} have no common type; cast one of them")
-    common = max(x.dtype, y.dtype, key=_rank)
+    common = max(x.dtype, y.dtype, key=lambda dtype: (dtype.lanes, _rank(dtype)))
     return coerce(x, common), coerce(y, common)
 
 
@@ -179,7 +201,10 @@ def _simplified(name: str, x: Expr, y: Expr) -> Expr | None:
 
 def binary(name: str, a: Scalar, b: Scalar) -> Expr:
     """Applies an operator of `tilec.plan.OPERATORS`, or "div"."""
+    if name not in COMPARISONS and (vector := _lanewise(functools.partial(binary, name), a, b)) is not None:
+        return vector
     x, y = _bitwise_operands(name, a, b) if name in _BITWISE else promote(a, b)
+    scalar_dtype(x.dtype)
     if x.dtype == BOOL and name not in (*COMPARISONS, "and", "or", "xor", "min", "max"):
         x, y = cast(x, INT32), cast(y, INT32)
     if name == "div" and x.dtype.is_integer:
@@ -214,6 +239,8 @@ def ceildiv(a: Any, b: Any) -> Any:
 
 
 def negate(value: Expr) -> Expr:
+    if (vector := _lanewise(negate, value)) is not None:
+        return vector
     if value.dtype.is_float:
         return Const(-value.value, value.dtype) if isinstance(value, Const) else Call("neg", value.dtype, value)
     if value.dtype.is_integer and not value.dtype.is_signed:
@@ -230,6 +257,8 @@ def invert(value: Scalar) -> Expr:
 def absolute(value: Scalar) -> Expr:
     """The absolute value."""
     expr = as_expr(value)
+    if (vector := _lanewise(absolute, expr)) is not None:
+        return vector
     if isinstance(expr, Const):
         return Const(abs(expr.value), expr.dtype)
     if expr.dtype.is_float:
@@ -239,7 +268,7 @@ def absolute(value: Scalar) -> Expr:
 
 def as_float(value: Scalar) -> Expr:
     expr = as_expr(value)
-    return expr if expr.dtype.is_float else cast(expr, FLOAT32)
+    return expr if scalar_dtype(expr.dtype).is_float else cast(expr, FLOAT32)
 
 
 def power(x: Scalar, y: Scalar) -> Expr:

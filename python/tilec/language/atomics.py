@@ -14,11 +14,13 @@ from .arithmetic import as_expr, cast, is_scalar
 from .buffers import Buffer, Region, as_region
 from .copies import build_copy, each_element, is_per_thread, needs_loop
 from .emission import emit, evaluated
-from .expr import Element, Index, Scalar, Value
+from .expr import Element, Expr, Index, Scalar, Value
 from .flow import when
+from .loops import serial_nest
 from .options import Annotations, as_attributes, merged, one_of
 from .positions import error
 from .trace import in_kernel
+from .vectors import vector_of
 from .windows import covering, is_empty, paired
 
 _ORDERS = ("relaxed", "consume", "acquire", "release", "acq_rel", "seq_cst")
@@ -35,12 +37,14 @@ def _destination(operand: Any, what: str, is_element: bool = False) -> Region:
     region = as_region(operand, f"the target of {what}")
     if region.buffer.space not in ("global", "shared"):
         raise error(f"{what} needs global or shared memory, but `{region.buffer.name}` is {region.buffer.space}")
+    if region.dtype.lanes > 1:
+        raise error(f"{what} needs scalar elements, but `{region.buffer.name}` is {region.dtype}; use T.view")
     if is_element and not region.is_point and region.extents != (1,):
         raise error(f"{what} needs one element, not {region}")
     return region.evaluated()
 
 
-def _update(
+def update_element(
     combiner: str, buffer: Buffer, indices: Sequence[Index], value: Scalar, order: ir.Attribute | None
 ) -> Value:
     trace, _ = in_kernel("an atomic")
@@ -58,7 +62,7 @@ def _atomic(combiner: str, dst: Any, value: Any, return_prev: bool, options: dic
     what = f"T.atomic_{combiner}"
     target, order = _destination(dst, what), _order(options.pop("memory_order"))
     if target.is_point and is_scalar(value):
-        previous = _update(combiner, target.buffer, target.origin, value, order)
+        previous = update_element(combiner, target.buffer, target.origin, value, order)
         return previous if return_prev else None
     if return_prev:
         raise error(f"{what} on a tile cannot give the previous values")
@@ -72,7 +76,7 @@ def _atomic(combiner: str, dst: Any, value: Any, return_prev: bool, options: dic
         with covering(target) as window, each_element(window, False, what, options) as indices:
             places, inside = window.element(indices)
             with when(inside):
-                _update(combiner, target.buffer, places, operand, order)
+                update_element(combiner, target.buffer, places, operand, order)
         return None
     source = as_region(value, f"the value of {what}")
     if not needs_loop(source, target):
@@ -85,7 +89,7 @@ def _atomic(combiner: str, dst: Any, value: Any, return_prev: bool, options: dic
     ):
         places, inside = written.element(at)
         with when(inside):
-            _update(combiner, target.buffer, places, read.read(at), order)
+            update_element(combiner, target.buffer, places, read.read(at), order)
     return None
 
 
@@ -128,27 +132,32 @@ def atomic_or(dst: Any, value: Scalar, memory_order: str | None = None) -> None:
     target = _destination(dst, "T.atomic_or", is_element=True)
     if target.dtype.is_float:
         raise error(f"T.atomic_or needs an integer, but `{target.buffer.name}` is {target.dtype}")
-    _update("or", target.buffer, target.origin, value, _order(memory_order))
+    update_element("or", target.buffer, target.origin, value, _order(memory_order))
 
 
-def _add_run(count: int, dst: Any, value: Any, return_prev: bool) -> None:
+def _add_run(count: int, dst: Any, value: Any, return_prev: bool) -> Expr | None:
     what = f"T.atomic_addx{count}"
     target, source = _destination(dst, what), as_region(value, f"the value of {what}").evaluated()
-    if return_prev:
-        raise error(f"{what} cannot give the previous values, as vector types are not supported")
-    for step in range(count):
+
+    def add(step: Index) -> Value:
         here, there = ([*region.origin[:-1], region.origin[-1] + step] for region in (target, source))
-        _update("add", target.buffer, here, source.buffer.load(there), None)
+        return update_element("add", target.buffer, here, source.buffer.load(there), None)
+
+    if return_prev:
+        return vector_of([add(step) for step in range(count)], f"{target.dtype}x{count}")
+    with serial_nest([count], {control.VECTORIZE: True}) as (step,):
+        add(step)
+    return None
 
 
-def atomic_addx2(dst: Any, value: Any, return_prev: bool = False) -> None:
+def atomic_addx2(dst: Any, value: Any, return_prev: bool = False) -> Expr | None:
     """Adds two neighbouring elements. Both arguments name the first."""
-    _add_run(2, dst, value, return_prev)
+    return _add_run(2, dst, value, return_prev)
 
 
-def atomic_addx4(dst: Any, value: Any, return_prev: bool = False) -> None:
+def atomic_addx4(dst: Any, value: Any, return_prev: bool = False) -> Expr | None:
     """Adds four neighbouring elements. Both arguments name the first."""
-    _add_run(4, dst, value, return_prev)
+    return _add_run(4, dst, value, return_prev)
 
 
 def atomic_load(src: Any, memory_order: str = "seq_cst") -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -150,6 +151,10 @@ class Buffer:
             places = [emit(index) for index in self.stored_indices([as_expr(index) for index in indices])]
             control.store(stored, self.handle(), places, **attributes)
         self.root.writes += 1
+
+    def filling(self, region: Region) -> AbstractContextManager[None]:
+        """Surrounds a fill of part or all of this buffer."""
+        return nullcontext()
 
     def whole(self) -> Region:
         return Region(self, (0,) * len(self.shape), self.shape, (True,) * len(self.shape))

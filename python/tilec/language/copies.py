@@ -78,6 +78,8 @@ def move_per_thread(src: Any, dst: Any) -> None:
 
 def build_copy(source: Region, target: Region, what: str, options: dict[str, Any], **attributes: Any) -> None:
     trace = collective(what)
+    if source.dtype != target.dtype and max(source.dtype.lanes, target.dtype.lanes) > 1:
+        raise error(f"{what} cannot convert {source.dtype} to {target.dtype}; use T.view to give both one dtype")
     with paired(source, target, what, pads="combiner" not in attributes) as (read, written):
         with trace.building():
             op = tile.CopyOp(read.handle(), written.handle())
@@ -148,7 +150,7 @@ def fill(buffer: Any, value: Scalar, annotations: Annotations = None) -> None:
     if target.is_point:
         target.buffer.store(target.origin, stored)
         return
-    with covering(target) as window:
+    with target.buffer.filling(target), covering(target) as window:
         if needs_loop(target):
             with each_element(window, is_per_thread(target), "T.fill") as indices:
                 write(window, indices, lambda: stored)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import arith
+from tilec._mlir.dialects import arith, tile
 from tilec.ir import control, scalars
 from tilec.ir.attributes import int_attr
 from tilec.ir.types import is_narrow_float, parse_type, value_name
@@ -123,6 +123,11 @@ class _Emitter:
         if name.startswith("approximate."):
             flags = ir.Attribute.parse("#arith.fastmath<afn>")
             return scalars.create(name.partition(".")[2], type_, *values, fastmath=flags), element
+        if name.startswith("tile."):
+            # The name is "tile.function" or "tile.rounding.function".
+            *rounding, function = name.split(".")[1:]
+            element = call.dtype.element if rounding else element
+            return tile.math(parse_type(element), function, values, rounding=next(iter(rounding), None)), element
         if name.startswith("math."):
             return scalars.create(name, type_, *values), element
         if is_float:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .buffers import Buffer
     from .trace import Scope
 
-BOOL, INT32, INT64, FLOAT32 = map(dtypes.dtype, ("bool", "int32", "int64", "float32"))
+BOOL, INT32, UINT32, INT64, FLOAT32 = map(dtypes.dtype, ("bool", "int32", "uint32", "int64", "float32"))
 UNBOUNDED = (-math.inf, math.inf)
 DIVISIONS = ("floordiv", "mod", "truncdiv", "truncmod")
 

@@ -17,6 +17,7 @@ from .analysis import on_host
 from .arithmetic import binary, if_then_else, is_scalar, is_traced, logical, truth
 from .buffers import Buffer, Region
 from .copies import move_per_thread
+from .debugging import device_assert
 from .emission import emit, evaluated
 from .expr import Element, Expr, Reference
 from .loops import Loop, serial
@@ -275,13 +276,16 @@ class Frame:
             raise error("`return` cannot be under a run-time branch or loop; use T.thread_return or T.alloc_var")
         return snapshot(value)
 
-    def check(self, condition: Any, text: str) -> Any:
+    def check(self, condition: Any, text: str, describe: Callable[[], Any]) -> Any:
         if not is_traced(condition):
             return condition
         known = on_host(truth(condition))
         if known is None or self.trace.inside("branch", "loop", "parallel", "threads", "guard"):
-            raise error("a run-time `assert` must be unconditional, and about integer parameters and sizes only")
-        self.trace.assumptions.append((known, text))
+            if self.trace.launch is None:
+                raise error("outside a launch, a run-time `assert` must be about integer parameters and sizes only")
+            device_assert(condition, str(describe()))
+        else:
+            self.trace.assumptions.append((known, text))
         return True
 
 

@@ -18,6 +18,8 @@ from .expr import Call, Const, Expr, Scalar
 from .options import one_of
 from .positions import error
 
+_DIRECTIONS = {"rz": "rz", "rp": "ru", "rm": "rd"}
+
 
 def _named(function: Any, name: str, summary: str) -> Any:
     function.__name__ = function.__qualname__ = name
@@ -37,6 +39,8 @@ def _elementary(name: str, op: str = "") -> Callable[..., Expr]:
 def _of_two(name: str, op: str) -> Callable[..., Expr]:
     def apply(x: Scalar, y: Scalar, dtype: Any = None) -> Expr:
         a, b = map(as_float, promote(x, y))
+        if name == "nextafter" and a.dtype.bits < 32:
+            raise error(f"T.nextafter needs float32 or float64, not {a.dtype}")
         return Call(op, a.dtype, a, b)
 
     return _named(apply, name, f"C's {name}, in the common dtype of `x` and `y`.")
@@ -47,7 +51,7 @@ def _rounding(name: str, op: str, on_constant: Callable[[float], int]) -> Callab
         operand = as_expr(x)
         if isinstance(operand, Const) and operand.dtype.is_float and math.isfinite(operand.value):
             return Const(math.copysign(on_constant(operand.value), operand.value), operand.dtype)
-        return Call(op, operand.dtype, operand) if operand.dtype.is_float else operand
+        return Call(op, operand.dtype, operand) if scalar_dtype(operand.dtype).is_float else operand
 
     return _named(apply, name, f"Rounds to a whole number as C's {name} does, keeping the dtype.")
 
@@ -68,6 +72,7 @@ __exp, __log, __log2, __log10, __sin, __cos, __tan = (
     for name in ("exp", "log", "log2", "log10", "sin", "cos", "tan")
 )
 atan2, copysign, fmod = _of_two("atan2", "math.atan2"), _of_two("copysign", "math.copysign"), _of_two("fmod", "fmod")
+hypot, nextafter = _of_two("hypot", "tile.hypot"), _of_two("nextafter", "tile.nextafter")
 floor, ceil = _rounding("floor", "math.floor", math.floor), _rounding("ceil", "math.ceil", math.ceil)
 trunc = _rounding("trunc", "math.trunc", math.trunc)
 nearbyint = _rounding("nearbyint", "math.roundeven", builtins.round)
@@ -96,6 +101,12 @@ def exp10(x: Scalar, dtype: Any = None) -> Expr:
     return arithmetic.power(arithmetic.cast(10, operand.dtype), operand)
 
 
+def ldexp(x: Scalar, exponent: Scalar, dtype: Any = None) -> Expr:
+    """`x` times two to an integer power."""
+    operand = as_float(x)
+    return Call("tile.ldexp", operand.dtype, operand, arithmetic.cast(exponent, "int32"))
+
+
 def __exp10(x: Scalar) -> Expr:
     """A quick approximation of ten to the power `x`."""
     operand = as_float(x)
@@ -118,7 +129,7 @@ def round(x: Scalar, rounding_mode: str = "ties-to-even") -> Expr:
     operand = as_expr(x)
     if one_of(rounding_mode, ("ties-to-even", "ties-away-from-zero"), "`rounding_mode`") == "ties-to-even":
         return nearbyint(operand)
-    return Call("math.round", operand.dtype, operand) if operand.dtype.is_float else operand
+    return Call("math.round", operand.dtype, operand) if scalar_dtype(operand.dtype).is_float else operand
 
 
 def clamp(dst: Scalar, min_val: Scalar, max_val: Scalar) -> Expr:
@@ -149,7 +160,7 @@ def isfinite(x: Scalar) -> Expr:
 
 def _count_bits(op: str, x: Scalar) -> Expr:
     operand = as_expr(x)
-    if not operand.dtype.is_integer:
+    if not scalar_dtype(operand.dtype).is_integer:
         raise error(f"only the bits of an integer can be counted, but `{x}` is {operand.dtype}")
     if operand.dtype.bits < 32:
         operand = arithmetic.cast(arithmetic.cast(operand, f"uint{operand.dtype.bits}"), "uint32")
@@ -197,9 +208,13 @@ def min_value(dtype: Any) -> Expr:
 
 def cast(value: Scalar, dtype: Any, round: str = "", sat: bool = True, rbits: None = None) -> Expr:
     """Converts a value. Floats round to nearest even, saturate at 8 bits or fewer, and truncate to integers."""
-    if round not in ("", "rn") or not sat or rbits is not None:
-        raise error("T.cast supports only rounding to nearest, with saturation")
-    return arithmetic.cast(value, dtype)
+    if not sat or rbits is not None or round == "rs":
+        raise error("T.cast always saturates, and has no stochastic rounding")
+    if one_of(round, ("", "rn", *_DIRECTIONS), "`round`") not in _DIRECTIONS:
+        return arithmetic.cast(value, dtype)
+    if (as_expr(value).dtype, scalar_dtype(dtype)) != ("float32", "float16"):
+        raise error(f"T.cast rounds with {round!r} only from float32 to float16")
+    return Call(f"tile.{_DIRECTIONS[round]}.narrow", scalar_dtype(dtype), as_expr(value))
 
 
 def Cast(dtype: Any, value: Scalar) -> Expr:
@@ -211,10 +226,10 @@ def reinterpret(value: Any, dtype: Any) -> Expr:
     """The same bits as another dtype of the same width. The dtype may also come first."""
     if isinstance(value, str):
         value, dtype = dtype, value
-    operand, target = as_expr(value), scalar_dtype(dtype)
+    operand, target = as_expr(value), arithmetic.value_dtype("uint64" if dtype == "handle" else dtype)
     if operand.dtype.bytes != target.bytes:
         raise error(f"cannot reinterpret {operand.dtype} as {target}: their widths differ")
-    if not operand.dtype.is_float and not target.is_float:
+    if not any(type_.is_float or type_.lanes > 1 for type_ in (operand.dtype, target)):
         return arithmetic.cast(arithmetic.cast(operand, operand.dtype), target)
     if "bool" in (operand.dtype, target):
         raise error(f"cannot reinterpret {operand.dtype} as {target}")

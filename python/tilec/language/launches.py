@@ -12,6 +12,7 @@ from typing import Any
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.ir.attributes import get_attr, set_attr
+from tilec.ir.cache_hints import PERSISTING
 from tilec.ir.control import new_region
 from tilec.ir.structure import current_threads, definer
 from tilec.ir.types import parse_type
@@ -31,6 +32,7 @@ from .trace import Launch, Trace, collective, in_kernel, tracing
 
 _MOST_THREADS = 1024
 _WARP_GROUP = 128
+_LARGEST_WINDOW = 32 << 20
 
 
 class _Index(Value):
@@ -40,7 +42,7 @@ class _Index(Value):
         yield self
 
 
-def _new_label(trace: Trace) -> str:
+def new_label(trace: Trace) -> str:
     stem = re.sub(r"\W", "_", trace.name, flags=re.ASCII) + "_kernel"
     trace.labels.append(f"{stem}_{len(trace.labels)}" if trace.labels else stem)
     return trace.labels[-1]
@@ -63,14 +65,14 @@ def Kernel(*blocks: Index, threads: Any = None, prelude: None = None) -> Iterato
     if trace.finds_consts:
         raise error("every parameter's type must be declared before the first launch")
     if prelude is not None:
-        raise error("`prelude` is not supported: tilec does not compile C++")
+        raise error("`prelude` is not supported: tilec does not compile C++; write the function as a @T.macro")
     if not 1 <= len(blocks) <= 3:
         raise error(f"T.Kernel takes one to three grid extents, not {len(blocks)}")
     grid, extents = list(host_extents(as_shape(blocks, "a grid extent"), "the grid extents")), _thread_extents(threads)
     if any(isinstance(extent, int) and extent >= 2**31 for extent in grid):
         raise error(f"the grid {format_shape(grid)} is too large")
     with trace.building():
-        op = tile.KernelOp(_new_label(trace), [emit(coerce(extent, INT32)) for extent in grid], math.prod(extents))
+        op = tile.KernelOp(new_label(trace), [emit(coerce(extent, INT32)) for extent in grid], math.prod(extents))
     scope = trace.open("kernel", new_region(op))
     with trace.building():
         anchor = tile.ThreadIdOp(parse_type("i32"))
@@ -220,11 +222,14 @@ def annotate_consumer_reg_alloc(reg_count: int = 240) -> None:
     set_attr(in_kernel("T.annotate_consumer_reg_alloc")[1].op, "consumer_registers", register_count(reg_count))
 
 
+def switch_off(launch: Launch, switch: str) -> None:
+    names = dict.fromkeys([*get_attr(launch.op, "disabled", ()), switch])
+    set_attr(launch.op, "disabled", ir.ArrayAttr.get([ir.StringAttr.get(name) for name in names]))
+
+
 def disable_warp_group_reg_alloc() -> None:
-    """Keeps registers from being moved between producers and consumers."""
-    op = in_kernel("T.disable_warp_group_reg_alloc")[1].op
-    names = dict.fromkeys([*get_attr(op, "disabled", ()), "register_budgets"])
-    set_attr(op, "disabled", ir.ArrayAttr.get([ir.StringAttr.get(name) for name in names]))
+    """Keeps the compiler from moving registers between its own producers and the program's threads."""
+    switch_off(in_kernel("T.disable_warp_group_reg_alloc")[1], "register_budgets")
 
 
 def _tensor(value: Any, what: str) -> Buffer:
@@ -243,14 +248,14 @@ def annotate_safe_value(safe_value_map: Mapping[Buffer, Scalar]) -> None:
         launch.paddings[tensor] = stored = cast(padding, tensor.dtype)
         # A float of 8 bits or fewer has no constants, so its padding is a float32 to be converted.
         constant = stored if isinstance(stored, Const) else Const(float(padding), FLOAT32)
-        launch.finishers.append(functools.partial(_set_padding, launch, tensor, constant))
+        launch.finishers.append(functools.partial(_mark_tensor, launch, tensor, "padding", constant))
 
 
-def _set_padding(launch: Launch, tensor: Buffer, padding: Const) -> None:
+def _mark_tensor(launch: Launch, tensor: Buffer, name: str, value: Const) -> None:
     handle = tensor.definition[0] if tensor.definition else launch.tensors.get(tensor)
     if handle is not None and (op := definer(handle)) is not None:
         with op.location:
-            set_attr(op, "padding", constant_attribute(padding))
+            set_attr(op, name, constant_attribute(value))
 
 
 def annotate_restrict_buffers(*buffers: Buffer) -> None:
@@ -262,10 +267,18 @@ def annotate_restrict_buffers(*buffers: Buffer) -> None:
 
 
 def annotate_l2_hit_ratio(l2_hit_ratio_map: Mapping[Buffer, float]) -> None:
-    """A hint that tensors should persist in the L2 cache. It has no effect."""
-    tracing("T.annotate_l2_hit_ratio")
-    for tensor in l2_hit_ratio_map:
-        _tensor(tensor, "T.annotate_l2_hit_ratio")
+    """Asks for a fraction of each tensor to stay in the L2 cache. At most 32 MiB of one of known size does."""
+    _, launch = in_kernel("T.annotate_l2_hit_ratio")
+    for key, given in l2_hit_ratio_map.items():
+        tensor, ratio = _tensor(key, "T.annotate_l2_hit_ratio"), as_expr(given)
+        if not isinstance(ratio, Const) or not 0 <= ratio.value <= 1:
+            raise error(f"the hit ratio of `{tensor.name}` must be a constant from 0 to 1, not `{given}`")
+        size = math.prod(tensor.shape) * tensor.dtype.bits // 8
+        # A window that is larger than the cache would only evict itself.
+        fraction = min(ratio.value, _LARGEST_WINDOW / size) if isinstance(size, int) and size else ratio.value
+        launch.finishers.append(
+            functools.partial(_mark_tensor, launch, tensor, PERSISTING, Const(float(fraction), FLOAT32))
+        )
 
 
 def annotate_pass_configs(configs: Mapping[Any, Any]) -> None:

@@ -152,6 +152,10 @@ class Layout:
     def is_equal(self, other: Layout) -> bool:
         return self.table == other.table
 
+    def inverse(self) -> Layout:
+        """The map from storage indices back to the element, for constant indices."""
+        return _Inverse(self)
+
     def _regrouped(self, shape: Any) -> Callable[..., list[Index]]:
         extents = as_shape(shape)
         if math.prod(extents) != math.prod(self.shape):
@@ -178,6 +182,36 @@ class Layout:
         extent = self.shape[axis]
         shape = [*self.shape[:axis], extent * factor, *self.shape[axis + 1 :]]
         return Layout(shape, lambda *ix: [ix[axis] // extent, *self(*ix[:axis], ix[axis] % extent, *ix[axis + 1 :])])
+
+
+class _Inverse(Layout):
+    """It is known only by the table of the layout that it undoes."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self.shape = layout.table.table.shape if isinstance(layout, Fragment) else tuple(layout.get_output_shape())
+
+    def __repr__(self) -> str:
+        return f"{self._layout}.inverse()"
+
+    def map_forward_index(self, indices: Sequence[Index]) -> list[Any]:
+        place = [as_constant(index, "an index of an inverse layout") for index in indices]
+        elements, offset = self._layout.table.table.ravel(), np.ravel_multi_index(place, self.shape)
+        if offset >= len(elements) or elements[offset] == HOLE:
+            raise error(f"the layout puts no element at {place}")
+        return [int(index) for index in np.unravel_index(elements[offset], self._layout.shape)]
+
+    def get_output_shape(self) -> list[Any]:
+        return list(self._layout.shape)
+
+    def inverse(self) -> Layout:
+        return self._layout
+
+    @cached_property
+    def table(self) -> TileLayout:
+        if self._layout.table.table.size != self._layout.table.size:
+            raise error("the inverse of a layout with holes or replicas cannot lay out a buffer")
+        return TileLayout(self.shape, np.argsort(self._layout.table.table.ravel()))
 
 
 class Fragment(Layout):
@@ -272,6 +306,10 @@ class Fragment(Layout):
     def replicate(self, replicate: int) -> Fragment:
         """The same layout again on further groups of threads."""
         return self._derived(self.shape, np.tile(self.table.table, (as_constant(replicate, "`replicate`", 1), 1)))
+
+    def condense_rep_var(self) -> Fragment:
+        """The same layout, with only the replicas that lie on different threads."""
+        return self._derived(self.shape, self.table.table)
 
     def repeat(self, repeats: Any, repeat_on_thread: Any = False, lower_dim_first: bool = True) -> Fragment:
         """Tiles the layout `repeats` times along each axis, on further slots or further threads."""

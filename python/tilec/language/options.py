@@ -14,15 +14,17 @@ from .layouts import Fragment
 from .positions import error
 
 Annotations = Mapping[str, Any] | None
+# The annotation that names a statement for a warp schedule.
+WSID = "ws_id"
 
 
 def merged(what: str, annotations: Annotations, /, **keywords: Any) -> dict[str, Any]:
     """The keywords, overridden by `annotations`, which may name nothing else."""
     for key in annotations or {}:
-        if key not in keywords:
+        if key not in keywords and key != WSID:
             known = f"; it takes {', '.join(keywords)}" if keywords else ""
             raise error(f"{what} has no annotation {key!r}{known}")
-    return {**keywords, **(annotations or {})}
+    return {key: (annotations or {}).get(key, value) for key, value in keywords.items()}
 
 
 def one_of(value: Any, choices: Sequence[str], what: str) -> str:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from .arithmetic import as_integer, scalar_dtype
+from .arithmetic import as_integer, scalar_dtype, value_dtype
 from .buffers import format_shape, row_major_strides
 from .expr import INT64, Index, Symbol
 from .positions import error
@@ -37,7 +37,7 @@ class Tensor:
         if data is not None or scope not in (None, "global"):
             raise error("a tensor parameter lies in global memory and takes no `data`; see T.make_tensor")
         self.shape = as_shape(shape)
-        self.dtype = INT64 if dtype is ptr else scalar_dtype(dtype)
+        self.dtype = INT64 if dtype is ptr else value_dtype(dtype)
         self.strides = row_major_strides(self.shape)
 
     def __class_getitem__(cls, key: Any) -> Tensor:

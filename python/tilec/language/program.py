@@ -95,7 +95,7 @@ def new_parameter(name: str, annotation: Any) -> Buffer | Pointer | Symbol:
     if not isinstance(annotation, Tensor):
         raise error(f"the parameter `{name}` needs an annotation: T.Tensor(shape, dtype), T.ptr, or a dtype of `T`")
     shape, strides = host_extents(annotation.shape, "the extents"), host_extents(annotation.strides, "the strides")
-    tensor = Buffer(shape, annotation.dtype, "global", strides)
+    tensor = Buffer(shape, scalar_dtype(annotation.dtype), "global", strides)
     tensor.address = Pointer(name)
     tensor.give_name(name)
     return tensor

@@ -19,7 +19,7 @@ from .trace import collective, in_kernel
 from .windows import Window
 
 
-def _combined(combiner: str, a: Expr, b: Expr) -> Expr:
+def combined(combiner: str, a: Expr, b: Expr) -> Expr:
     if combiner.endswith("_nan"):
         return Call(combiner, a.dtype, a, b)
     return binary("or" if (combiner, a.dtype) == ("add", BOOL) else combiner, a, b)
@@ -61,6 +61,8 @@ def _reduce(what: str, combiner: str, buffer: Any, out: Any, dim: int, clear: bo
         as_region(out, f"`out` of {what}").evaluated(),
     )
     read, written, dtype = Window.of(source, what), Window.of(target, what), target.dtype
+    if source.dtype.lanes > 1 or dtype.lanes > 1:
+        raise error(f"{what} needs scalar elements, not {source.dtype} and {dtype}; use T.view")
     axis = _axis_of(source, dim, what)
     before, after = source.shape[:axis], source.shape[axis + 1 :]
     kept = (*before, 1, *after)
@@ -75,7 +77,7 @@ def _reduce(what: str, combiner: str, buffer: Any, out: Any, dim: int, clear: bo
     def deliver(indices: list[Any], result: Buffer, place: list[Any]) -> None:
         moving = _moving(indices, kept)
         fresh = result.load(place)
-        write(written, moving, lambda: fresh if clear else _combined(combiner, written.read(moving), fresh))
+        write(written, moving, lambda: fresh if clear else combined(combiner, written.read(moving), fresh))
 
     if "local" in (source.buffer.space, target.buffer.space):
         if source.buffer.space != target.buffer.space:
@@ -89,7 +91,7 @@ def _reduce(what: str, combiner: str, buffer: Any, out: Any, dim: int, clear: bo
         with serial_nest(kept) as counters:
             total.store((0,), item(counters, 0))
             with serial_nest([source.shape[axis] - 1]) as (step,):
-                total.store((0,), _combined(combiner, total.load((0,)), item(counters, step + 1)))
+                total.store((0,), combined(combiner, total.load((0,)), item(counters, step + 1)))
             deliver(counters, total, [0])
         return
     trace = collective(what)
@@ -170,7 +172,7 @@ def _scan(what: str, combiner: str, src: Any, dst: Any, dim: int, reverse: bool)
             other = indices[axis] + (1 << step if reverse else -(1 << step))
             own, neighbour = old.load(indices), old.load([*indices[:axis], other, *indices[axis + 1 :]])
             exists = other < length if reverse else other >= 0
-            new.store(indices, if_then_else(exists, _combined(combiner, neighbour, own), own))
+            new.store(indices, if_then_else(exists, combined(combiner, neighbour, own), own))
         old, new = new, old
     build_copy(old.whole(), target, what, {})
 

@@ -246,8 +246,9 @@ class _Rewriter(ast.NodeTransformer):
         return ast.Return(_hook("leave", node.value and self.visit(node.value)))
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
-        text = ast.unparse(node.test)
-        return ast.Assert(_hook("check", self.visit(node.test), text), node.msg and self.visit(node.msg))
+        text, message = ast.unparse(node.test), node.msg and self.visit(node.msg)
+        describe = _thunk(copy.deepcopy(message) or ast.Constant(text))
+        return ast.Assert(_hook("check", self.visit(node.test), text, describe), message)
 
     def visit_Nonlocal(self, node: ast.Nonlocal) -> list[ast.stmt]:
         return [node, *(ast.Expr(_hook("adopt", name, _thunk(_load(name)))) for name in node.names)]

@@ -6,28 +6,26 @@ from typing import Any
 
 from .arithmetic import as_constant
 from .buffers import Buffer, row_major_strides
-from .expr import Index
 from .layouts import Fragment, Layout, shape_of
 from .positions import error
 
 _PIECE = 16
 
 
-def _panels(buffer: Buffer, width: int) -> Layout:
+def swizzled_place(row: Any, column: Any, bits: int, width: int) -> tuple[Any, Any, Any]:
     """Cuts rows into panels of `width` bytes, and permutes the 16-byte pieces of a panel's row by the row's number."""
+    columns, piece = width * 8 // bits, _PIECE * 8 // bits
+    moved = (column % columns // piece) ^ (row % 8 // (128 // width))
+    return column // columns, row, moved * piece + column % piece
+
+
+def _panels(buffer: Buffer, width: int) -> Layout:
     shape, bits = shape_of(buffer, "a swizzled layout"), buffer.dtype.bits
     if not _can_swizzle(shape, bits, width):
         raise error(
             f"a {width}-byte swizzle needs rows of a multiple of {width} bytes, in groups of 8, unlike {buffer}"
         )
-    columns, piece = width * 8 // bits, _PIECE * 8 // bits
-
-    def forward(*indices: Index) -> list[Any]:
-        *leading, row, column = indices
-        moved = (column % columns // piece) ^ (row % 8 // (128 // width))
-        return [*leading, column // columns, row, moved * piece + column % piece]
-
-    return Layout(shape, forward)
+    return Layout(shape, lambda *indices: [*indices[:-2], *swizzled_place(indices[-2], indices[-1], bits, width)])
 
 
 def _can_swizzle(shape: tuple[int, ...], bits: int, width: int) -> bool:

@@ -1,38 +1,48 @@
-"""Explicit barriers, and the transfers and waits of programs that manage their own asynchrony."""
+"""Explicit barriers and mbarriers, and the register budgets of warp roles."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
-from tilec.ir.structure import Op
 
 from .allocation import allocate
+from .analysis import bounds
 from .arithmetic import as_constant, as_integer, coerce
-from .buffers import Buffer, Region, as_region
-from .copies import needs_loop
-from .emission import emit
+from .buffers import Buffer, Region
+from .clusters import rank_operand
+from .emission import emit, evaluated
 from .expr import INT32, Index
+from .flow import when
 from .launches import register_count
-from .options import Annotations, as_attributes, merged
 from .positions import error
 from .trace import collective, in_kernel
-from .windows import paired
+
+# What an mbarrier can count, in arrivals and in bytes.
+_LARGEST_COUNT = 2**20 - 1
+_MOST_IDS = 16
 
 
-def _named_barrier(barrier_id: int, count: int | None, arrive_only: bool) -> None:
+def _named_barrier(barrier_id: Index, count: int | None, arrive_only: bool) -> None:
     trace, launch = in_kernel("a barrier")
     threads = launch.op.threads.value
     count = threads if count is None else as_constant(count, "the count of a barrier's threads", least=1)
     if count > threads:
         raise error(f"the barrier waits for {count} threads, but the block has {threads}")
-    with trace.building():
-        tile.BarrierOp(key=as_constant(barrier_id, "`barrier_id`", least=0), count=count, arrive_only=arrive_only)
+    number = as_integer(barrier_id, "`barrier_id`")
+    low, high = bounds(number)
+    if low < 0 or high - low >= _MOST_IDS:
+        raise error(f"`barrier_id` must be known to be one of at most {_MOST_IDS} numbers from 0 up, unlike `{number}`")
+    number = evaluated(number)
+    # An id is a name that the backend gives a barrier of its own, so each possible value gets an op.
+    for key in range(int(low), int(high) + 1):
+        with when(low == high or number == key), trace.building():
+            tile.BarrierOp(key=key, count=count, arrive_only=arrive_only)
 
 
-def sync_threads(barrier_id: int | None = None, arrive_count: int | None = None) -> None:
+def sync_threads(barrier_id: Index | None = None, arrive_count: int | None = None) -> None:
     """Waits for the current threads or, given an id, for `arrive_count` threads that use the same id."""
     trace = collective("T.sync_threads")
     if barrier_id is not None:
@@ -44,7 +54,7 @@ def sync_threads(barrier_id: int | None = None, arrive_count: int | None = None)
             tile.BarrierOp()
 
 
-def named_barrier_arrive(barrier_id: int, thread_count: int) -> None:
+def named_barrier_arrive(barrier_id: Index, thread_count: int) -> None:
     """Counts towards a named barrier without waiting."""
     collective("T.named_barrier_arrive")
     _named_barrier(barrier_id, thread_count, True)
@@ -61,12 +71,12 @@ def alloc_barrier(arrive_count: int | Sequence[int]) -> Buffer:
     given = arrive_count if isinstance(arrive_count, Sequence) else [arrive_count]
     counts = [as_constant(count, "a count of arrivals", least=1) for count in given]
     in_kernel("T.alloc_barrier")
-    if not counts:
-        raise error("T.alloc_barrier needs at least one count")
+    if not counts or max(counts) > _LARGEST_COUNT:
+        raise error(f"T.alloc_barrier needs one or more counts of at most {_LARGEST_COUNT}, not {counts}")
     return allocate((len(counts),), "int64", "mbarrier", arrivals=ir.DenseI64ArrayAttr.get(counts))
 
 
-def _mbarrier(operand: Any) -> tuple[ir.Value, ir.Value]:
+def mbarrier_operands(operand: Any) -> tuple[ir.Value, ir.Value]:
     region = operand.whole() if isinstance(operand, Buffer) else operand
     if not isinstance(region, Region) or region.buffer.space != "mbarrier":
         raise error(f"expected a barrier from T.alloc_barrier, not {operand!r}")
@@ -74,92 +84,47 @@ def _mbarrier(operand: Any) -> tuple[ir.Value, ir.Value]:
     return region.buffer.handle(), emit(index)
 
 
-def mbarrier_arrive(mbarrier: Any, cta_id: None = None) -> None:
-    """Arrives on an mbarrier, once for each thread."""
-    if cta_id is not None:
-        raise error("`cta_id` needs clusters, which are not supported")
+def mbarrier_arrive(mbarrier: Any, cta_id: Index | None = None) -> None:
+    """Arrives on an mbarrier, once for each thread: this block's, or that of block `cta_id` of the cluster."""
     with in_kernel("T.mbarrier_arrive")[0].building():
-        tile.MbarrierArriveOp(*_mbarrier(mbarrier), [])
+        block = None if cta_id is None else rank_operand(cta_id, "`cta_id`")
+        tile.MbarrierArriveOp(*mbarrier_operands(mbarrier), [], block=block)
+
+
+def cp_async_barrier_noinc(barrier: Any) -> None:
+    """Arrives on an mbarrier, once for each thread, when that thread's earlier asynchronous moves have landed."""
+    with in_kernel("T.cp_async_barrier_noinc")[0].building():
+        tile.MbarrierArriveOp(*mbarrier_operands(barrier), [], after_moves=True)
+
+
+def _expect(what: str, mbarrier: Any, tx: Index, arrive: bool) -> None:
+    size = as_integer(tx, "`tx`")
+    if isinstance(size, int) and not 0 <= size <= _LARGEST_COUNT:
+        raise error(f"an mbarrier can expect 0 to {_LARGEST_COUNT} bytes, not {size}")
+    with in_kernel(what)[0].building():
+        tile.MbarrierExpectOp(*mbarrier_operands(mbarrier), emit(coerce(size, INT32)), arrive=arrive)
+
+
+def mbarrier_expect_tx(mbarrier: Any, tx: Index) -> None:
+    """Adds to the bytes that an mbarrier expects, once for each thread. `T.tma_copy` adds its own."""
+    _expect("T.mbarrier_expect_tx", mbarrier, tx, False)
+
+
+def mbarrier_arrive_expect_tx(mbarrier: Any, tx: Index) -> None:
+    """`mbarrier_expect_tx`, then `mbarrier_arrive`."""
+    _expect("T.mbarrier_arrive_expect_tx", mbarrier, tx, True)
 
 
 def mbarrier_wait_parity(mbarrier: Any, parity: Index) -> None:
     """Waits for the phase of that parity. On a fresh barrier, parity 1 passes at once."""
     with in_kernel("T.mbarrier_wait_parity")[0].building():
-        tile.MbarrierWaitOp(*_mbarrier(mbarrier), emit(coerce(as_integer(parity, "`parity`"), INT32)))
-
-
-def tma_copy(
-    src: Any,
-    dst: Any,
-    *,
-    barrier: Any = None,
-    cluster_mask: None = None,
-    leader_scope_threads: None = None,
-    eviction_policy: str | None = None,
-    annotations: Annotations = None,
-) -> None:
-    """Starts a copy by the copy engine. A load adds its bytes to `barrier`; a store is a group for `tma_store_wait`."""
-    trace = collective("T.tma_copy")
-    attributes = as_attributes(merged("T.tma_copy", annotations, eviction_policy=eviction_policy))
-    if cluster_mask is not None or leader_scope_threads is not None:
-        raise error("`cluster_mask` and `leader_scope_threads` are not supported")
-    source, target = as_region(src, "the source of T.tma_copy"), as_region(dst, "the destination of T.tma_copy")
-    spaces = {source.buffer.space, target.buffer.space}
-    if spaces != {"global", "shared"} or source.dtype.element != target.dtype.element or needs_loop(source, target):
-        raise error(f"T.tma_copy moves a tile of one dtype between global and shared memory, not {source} to {target}")
-    is_load = source.buffer.space == "global"
-    if is_load != (barrier is not None):
-        raise error("a T.tma_copy into shared memory needs a `barrier`, and one out of it takes none")
-    with paired(source, target, "T.tma_copy") as (read, written), trace.building():
-        barriers, index = _mbarrier(barrier) if is_load else (None, None)
-        tile.BulkCopyOp(read.handle(), written.handle(), barriers=barriers, index=index, **attributes)
-    if not is_load:
-        with trace.building():
-            tile.CopyCommitOp(bulk=True)
-    target.buffer.root.writes += 1
-
-
-def tma_store_wait(count: int = 0, read: bool = True) -> None:
-    """Waits until at most `count` stores of `T.tma_copy` are still reading or, without `read`, still writing."""
-    with in_kernel("T.tma_store_wait")[0].building():
-        tile.CopyWaitOp(as_constant(count, "`count`", least=0), [], bulk=True, source_only=bool(read))
-
-
-def _wait(what: str, build: Callable[[int, list[ir.Value]], Op], pending: int) -> None:
-    """A wait names what it covers. In a loop that may come later, so it is built again when the launch ends."""
-    trace, launch = in_kernel(what)
-    count = as_constant(pending, f"the count of {what}", least=0)
-    with trace.building():
-        draft = build(count, [])
-
-    def name_buffers() -> None:
-        with draft.location, ir.InsertionPoint(draft):
-            build(count, [buffer.handle() for buffer in dict.fromkeys(launch.in_flight.get(draft.name, []))])
-        draft.erase()
-
-    launch.finishers.append(name_buffers)
-
-
-def ptx_commit_group() -> None:
-    """Closes a group of this thread's asynchronous copies."""
-    with in_kernel("T.ptx_commit_group")[0].building():
-        tile.CopyCommitOp()
-
-
-def ptx_wait_group(num: int) -> None:
-    """Waits until at most `num` groups of asynchronous copies are unfinished."""
-    _wait("T.ptx_wait_group", tile.CopyWaitOp, num)
-
-
-def wait_wgmma(id: int) -> None:
-    """Waits until at most `id` calls of `T.wgmma_gemm` are unfinished."""
-    _wait("T.wait_wgmma", tile.GemmWaitOp, id)
+        tile.MbarrierWaitOp(*mbarrier_operands(mbarrier), emit(coerce(as_integer(parity, "`parity`"), INT32)))
 
 
 def set_max_nreg(reg_count: int, is_inc: int) -> None:
-    """A hint at the registers that each thread of a warp group needs. It has no effect."""
-    in_kernel("T.set_max_nreg")
-    register_count(reg_count)
+    """Sets the registers of each thread of a warp group. Budgets that could hang are dropped, with a remark."""
+    with collective("T.set_max_nreg").building():
+        tile.RegisterBudgetOp(register_count(reg_count))
 
 
 def inc_max_nreg(reg_count: int) -> None:
@@ -170,13 +135,3 @@ def inc_max_nreg(reg_count: int) -> None:
 def dec_max_nreg(reg_count: int) -> None:
     """`set_max_nreg(reg_count, 0)`."""
     set_max_nreg(reg_count, 0)
-
-
-def pdl_trigger() -> None:
-    """A hint that the next launch may begin. Launches run in stream order, so it has no effect."""
-    in_kernel("T.pdl_trigger")
-
-
-def pdl_sync() -> None:
-    """Waits for the preceding launch, which in stream order has already ended."""
-    in_kernel("T.pdl_sync")

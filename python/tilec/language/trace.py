@@ -15,12 +15,14 @@ from tilec.errors import CompileError
 from tilec.ir.structure import Op
 from tilec.ir.types import parse_type
 
-from .expr import Expr, Index, Symbol, Value
+from .expr import Expr, Index, Reference, Symbol, Value
 from .positions import Position, current_lines, current_positions, error
 
 if TYPE_CHECKING:
+    from .allreduce import comm_reducer
     from .buffers import Buffer, Pointer
     from .layouts import Layout
+    from .randomness import Generator
 
 
 class NotTracing(CompileError):
@@ -72,6 +74,11 @@ class Launch:
     paddings: dict[Buffer, Expr] = field(default_factory=dict)
     # What asynchronous copies and gemms write, by the name of the op that waits for them.
     in_flight: dict[str, list[Buffer]] = field(default_factory=dict)
+    # The blocks of a cluster along each axis; empty if there are no clusters.
+    cluster: list[int] = field(default_factory=list)
+    generator: Generator | None = None
+    grid_barrier: tuple[Buffer, Reference] | None = None
+    allreduce: comm_reducer | None = None
     finishers: list[Callable[[], None]] = field(default_factory=list)
 
 

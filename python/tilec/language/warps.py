@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.ir.attributes import enum_attr
 
@@ -13,37 +14,43 @@ from .expr import INT32, Expr, Index, Scalar, Value
 from .positions import error
 from .trace import in_kernel
 
-_LANES = 32
-_ALL = 0xFFFFFFFF
+LANES = 32
+ALL_LANES = 0xFFFFFFFF
+
+
+def member_mask(mask: Index) -> ir.Value | None:
+    """A mask of lanes as an operand. None stands for the whole warp."""
+    members = as_integer(mask, "`mask`")
+    return None if isinstance(members, int) and members & ALL_LANES == ALL_LANES else emit(cast(members, INT32))
 
 
 def _shuffle(kind: str, value: Scalar, lane: Index, width: int, mask: Index) -> Expr:
-    (trace, _), operand, members = in_kernel("a shuffle"), as_expr(value), as_integer(mask, "`mask`")
+    (trace, _), operand = in_kernel("a shuffle"), as_expr(value)
     if as_constant(width, "`width`") not in (1, 2, 4, 8, 16, 32):
-        raise error(f"`width` must be a power of two up to {_LANES}, not {width}")
+        raise error(f"`width` must be a power of two up to {LANES}, not {width}")
     with trace.building():
         handle, source = emit(operand), emit(cast(as_integer(lane, "a lane"), INT32))
-        among = None if isinstance(members, int) and members & _ALL == _ALL else emit(cast(members, INT32))
+        among = member_mask(mask)
         op = tile.ShuffleOp(handle.type, enum_attr("shuffle", kind), handle, source, int(width), members=among)
     return Value(op.result, operand.dtype, trace.scope)
 
 
-def shfl_sync(value: Scalar, srcLane: Index, width: int = _LANES, mask: Index = _ALL) -> Expr:
+def shfl_sync(value: Scalar, srcLane: Index, width: int = LANES, mask: Index = ALL_LANES) -> Expr:
     """`value` as lane `srcLane` of this group of `width` lanes has it."""
     return _shuffle("index", value, srcLane, width, mask)
 
 
-def shfl_xor(value: Scalar, delta: Index, width: int = _LANES, mask: Index = _ALL) -> Expr:
+def shfl_xor(value: Scalar, delta: Index, width: int = LANES, mask: Index = ALL_LANES) -> Expr:
     """`value` as lane `lane ^ delta` has it."""
     return _shuffle("xor", value, delta, width, mask)
 
 
-def shfl_up(value: Scalar, delta: Index, width: int = _LANES, mask: Index = _ALL) -> Expr:
+def shfl_up(value: Scalar, delta: Index, width: int = LANES, mask: Index = ALL_LANES) -> Expr:
     """`value` as lane `lane - delta` has it, or as this one does if there is no such lane."""
     return _shuffle("up", value, delta, width, mask)
 
 
-def shfl_down(value: Scalar, delta: Index, width: int = _LANES, mask: Index = _ALL) -> Expr:
+def shfl_down(value: Scalar, delta: Index, width: int = LANES, mask: Index = ALL_LANES) -> Expr:
     """`value` as lane `lane + delta` has it, or as this one does if there is no such lane."""
     return _shuffle("down", value, delta, width, mask)
 
@@ -73,12 +80,12 @@ def _size(given: int | None, default: int, what: str) -> int:
 
 def get_lane_idx(warp_size: int | None = None) -> Expr:
     """This thread's place in its warp."""
-    return in_kernel("T.get_lane_idx")[1].thread_index % _size(warp_size, _LANES, "`warp_size`")
+    return in_kernel("T.get_lane_idx")[1].thread_index % _size(warp_size, LANES, "`warp_size`")
 
 
 def get_warp_idx(warp_size: int | None = None) -> Expr:
     """The place of this thread's warp in its block."""
-    return in_kernel("T.get_warp_idx")[1].thread_index // _size(warp_size, _LANES, "`warp_size`")
+    return in_kernel("T.get_warp_idx")[1].thread_index // _size(warp_size, LANES, "`warp_size`")
 
 
 def get_warp_group_idx(warp_size: int | None = None, warps_per_group: int | None = None) -> Expr:

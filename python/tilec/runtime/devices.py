@@ -4,7 +4,7 @@ A backend's `launcher` module offers:
 
 - `KIND`, the language's name for its targets; `DEVICE_TYPES`, its DLPack device types; `FALLBACK_TARGET`;
 - `assembler_identity()`, for the key of the disk cache;
-- `current_device()`, `target_of(number)` and `current_stream(number)`;
+- `current_device()`, `target_of(number)`, `multiprocessors(number)` and `current_stream(number)`;
 - `unfit_arguments(binary, arguments)`, the tensors for which a call needs a more general variant;
 - `prepare(binary, target, number, arguments, slots)`, which gives the launches, and `raise_for(status, name)`.
 
@@ -39,6 +39,16 @@ def _launchers() -> Iterator[ModuleType]:
     for package in pkgutil.iter_modules(tilec.backends.__path__):
         if package.ispkg and importlib.util.find_spec(f"tilec.backends.{package.name}.launcher"):
             yield backend_module(package.name, "launcher")
+
+
+def current_gpu(kind: str) -> int | None:
+    """The number of the current device of a kind such as "cuda", if there is one."""
+    return next((launcher.current_device() for launcher in _launchers() if kind == launcher.KIND), None)
+
+
+def is_simulating() -> bool:
+    """Whether every call is to be simulated."""
+    return os.environ.get("TILEC_SIMULATE", "0") not in ("", "0")
 
 
 def choose_target(spec: Any, device: Device | None = None) -> Target:

@@ -6,7 +6,6 @@ launches that lack nothing but addresses, scalars and the stream.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ from tilec._launch import describe
 from tilec.errors import DriverError
 from tilec.runtime.allocation import Allocator, device_allocator
 from tilec.runtime.binding import Binder
-from tilec.runtime.devices import backend_module, choose_target
+from tilec.runtime.devices import backend_module, choose_target, is_simulating
 from tilec.runtime.simulated import simulate
 from tilec.runtime.tensors import to_capsule
 from tilec.runtime.variants import Variants
@@ -63,7 +62,7 @@ class Dispatcher:
             key = self._pack_scalars(arguments, key, values)
         prepared = self._calls.get(key)
         if prepared is None:
-            if os.environ.get("TILEC_SIMULATE", "0") not in ("", "0"):
+            if is_simulating():
                 return simulate(self._binder, self._variants, self._target, arguments)
             # The capsules keep their memory alive until this function returns.
             prepared, values, stream, _capsules = self._prepare(arguments, values, stream)

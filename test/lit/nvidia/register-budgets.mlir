@@ -1,40 +1,54 @@
-// RUN: tilec-opt %s --tile-nvvm-register-budgets="target=sm_90a" --verify-diagnostics | FileCheck %s
+// RUN: tilec-opt %s --tile-nvvm-register-budgets="target=sm_90a" --split-input-file --verify-diagnostics | FileCheck %s
 
-// CHECK-LABEL: @honoured(
-func.func @honoured() {
+// CHECK-LABEL: @fits(
+func.func @fits() {
   %c1 = arith.constant 1 : i32
-  tile.kernel "honoured" grid(%c1) threads 384 {
-    tile.threads 0 to 128 {
-      // CHECK: nvvm.setmaxregister decrease 40
-      tile.register_budget 40
+  tile.kernel "fits" grid(%c1) threads 384 {
+    tile.threads 0 to 256 {
+      // CHECK: nvvm.setmaxregister increase 240
+      tile.register_budget 240
     }
-    tile.threads 128 to 384 {
-      // CHECK: nvvm.setmaxregister increase 232
-      tile.register_budget 232
+    tile.threads 256 to 384 {
+      // CHECK: nvvm.setmaxregister decrease 24
+      tile.register_budget 24
     }
   }
   return
 }
 
-// CHECK-LABEL: @more_than_the_pool(
-func.func @more_than_the_pool() {
+// -----
+
+// CHECK-LABEL: @two_blocks_halve_the_pool(
+// CHECK-NOT: setmaxregister
+func.func @two_blocks_halve_the_pool() {
   %c1 = arith.constant 1 : i32
-  tile.kernel "more_than_the_pool" grid(%c1) threads 384 {
-    // CHECK-NOT: {{setmaxregister|tile.register_budget}}
-    // expected-remark @below {{the register budgets are ignored: the warpgroups would hold 240 + 240 + 240}}
-    tile.register_budget 240
+  tile.kernel "two_blocks_halve_the_pool" grid(%c1) threads 384 attributes {min_blocks_per_sm = 2} {
+    tile.threads 0 to 256 {
+      // expected-remark @below {{would hold 240 + 240 + 24, but the block has 3 times 80}}
+      tile.register_budget 240
+    }
+    tile.threads 256 to 384 {
+      tile.register_budget 24
+    }
   }
   return
 }
 
-// CHECK-LABEL: @conditional(
-func.func @conditional(%flag: i1) {
+// -----
+
+// CHECK-LABEL: @a_decrease_that_may_be_skipped(
+// CHECK-NOT: setmaxregister
+func.func @a_decrease_that_may_be_skipped(%p: i1) {
   %c1 = arith.constant 1 : i32
-  tile.kernel "conditional" grid(%c1) threads 384 {
-    // CHECK-NOT: {{setmaxregister|tile.register_budget}}
-    scf.if %flag {
-      // expected-remark @below {{each must be set once, by whole warpgroups}}
-      tile.register_budget 40
+  tile.kernel "a_decrease_that_may_be_skipped" grid(%c1) threads 384 {
+    tile.threads 0 to 256 {
+      // expected-remark @below {{under conditions on the thread index alone}}
+      tile.register_budget 240
+    }
+    tile.threads 256 to 384 {
+      scf.if %p {
+        tile.register_budget 24
+      }
     }
   }
   return

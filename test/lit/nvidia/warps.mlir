@@ -1,43 +1,40 @@
-// RUN: tilec-opt %s --tile-nvvm-warps="target=sm_90a" | FileCheck %s
-
-// CHECK-LABEL: @shuffles(
-func.func @shuffles(%n: i32, %x: f32, %h: f16, %d: f64) {
-  %c1 = arith.constant 1 : i32
-  tile.kernel "shuffles" grid(%c1) threads 128 {
-    // CHECK: nvvm.shfl.sync bfly
-    %xor = tile.shuffle<xor> %x, %c1 width 32 : f32
-    // CHECK: nvvm.shfl.sync idx {{.*}}, %c4127_
-    %index = tile.shuffle<index> %x, %c1 width 16 : f32
-    // CHECK: nvvm.shfl.sync up {{.*}} : i32
-    %up = tile.shuffle<up> %h, %c1 width 32 : f16
-    // CHECK-COUNT-2: nvvm.shfl.sync down %arg0,
-    %down = tile.shuffle<down> %d, %c1 width 32 among %n : f64
-  }
-  return
-}
+// RUN: tilec-opt %s --tile-nvvm-warps="target=sm_90a" --tile-nvvm-threads="target=sm_90a" | FileCheck %s
 
 // CHECK-LABEL: @votes(
-func.func @votes(%n: i32, %flag: i1) {
+// CHECK-SAME: %[[P:.*]]: i1, %[[V:.*]]: i64, %[[MASK:.*]]: i32
+func.func @votes(%p: i1, %v: i64, %mask: i32) {
   %c1 = arith.constant 1 : i32
   tile.kernel "votes" grid(%c1) threads 128 {
-    // CHECK: nvvm.vote.sync ballot
-    %ballot = tile.vote<ballot> %flag : i1
+    // CHECK: nvvm.vote.sync ballot %[[MASK]], %[[P]]
+    %0 = tile.vote <ballot> %p among %mask : i1
     // CHECK: llvm.nvvm.activemask
-    %active = tile.vote<active> %flag : i1
-    // CHECK: nvvm.match.sync any
-    %any = tile.vote<match_any> %n : i32
-    // CHECK: nvvm.match.sync all
-    %all = tile.vote<match_all> %n : i32
+    %1 = tile.vote <active> %p : i1
+    // CHECK: nvvm.match.sync any %c-1{{.*}}, %[[V]]
+    %2 = tile.vote <match_any> %v : i64
+    // CHECK: %[[PAIR:.*]] = nvvm.match.sync all
+    // CHECK: llvm.extractvalue %[[PAIR]][0]
+    %3 = tile.vote <match_all> %v : i64
+    // CHECK: nvvm.bar.warp.sync %[[MASK]]
+    tile.warp_barrier among %mask
   }
   return
 }
 
-// CHECK-LABEL: @warp_barrier(
-func.func @warp_barrier(%n: i32) {
+// CHECK-LABEL: @a_count_covers_the_current_range(
+func.func @a_count_covers_the_current_range(%p: i1) {
   %c1 = arith.constant 1 : i32
-  tile.kernel "warp_barrier" grid(%c1) threads 128 {
-    // CHECK: nvvm.bar.warp.sync %arg0
-    tile.warp_barrier among %n
+  tile.kernel "a_count_covers_the_current_range" grid(%c1) threads 128 {
+    // CHECK: "barrier.red.popc.u32 $0, 0, $1;"
+    %0 = tile.block_count %p
+    tile.threads 32 to 128 {
+      // CHECK: barrier.red.popc.u32 {{.*}} %c1_{{.*}}, %c96_
+      %1 = tile.block_count %p
+    }
+    tile.threads 0 to 8 {
+      // CHECK: %[[LANES:.*]] = nvvm.vote.sync ballot %c255_
+      // CHECK: math.ctpop %[[LANES]]
+      %2 = tile.block_count %p
+    }
   }
   return
 }

@@ -74,9 +74,9 @@ def test_a_literal_takes_the_dtype_of_a_bit_operation():
         (lambda: unknown("float8_e4m3fn") + unknown("float8_e5m2"), "no common type"),
         (lambda: T.reinterpret(unknown("float16"), "int32"), "widths differ"),
         (lambda: T.infinity("float8_e4m3fn"), "has no infinity"),
-        (lambda: T.cast(1.0, "float16", round="rz"), "only rounding to nearest"),
+        (lambda: T.cast(1.0, "bfloat16", round="rz"), "only from float32 to float16"),
         (lambda: bool(unknown("int32") > 0), "known only at run time"),
-        (lambda: T.gemm_sp, "T.gemm_sp is not supported"),
+        (lambda: T.ptx_mma, "T.ptx_mma is not supported"),
     ],
 )
 def test_refused_expressions(build, message):
@@ -86,7 +86,7 @@ def test_refused_expressions(build, message):
 
 
 def test_only_supported_names_exist():
-    assert all(hasattr(T, name) for name in T.__all__) and not hasattr(T, "print")
+    assert all(hasattr(T, name) for name in T.__all__) and not hasattr(T, "import_source")
 
 
 def test_constants_fold_as_python_does():

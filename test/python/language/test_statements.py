@@ -314,10 +314,6 @@ def test_refused_statements():
         tile = T.alloc_shared(4, T.int32)
         N[0] = tile[4]  # here
 
-    @refused("a run-time `assert` must be")
-    def _(A, N):
-        assert N[0] > 0  # here
-
 
 def test_the_programs_own_exceptions_pass_through():
     def body(A, N):

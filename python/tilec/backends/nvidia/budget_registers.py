@@ -16,7 +16,7 @@ from tilec.ir.structure import Op, ancestors, body_of, current_threads, parent_o
 from tilec.layout.digits import Table
 from tilec.target import Target
 from tilec.transforms.analysis.evaluation import over_threads
-from tilec.transforms.passes import is_enabled, kernel_pass
+from tilec.transforms.passes import kernel_pass
 
 from .ptx import WARPGROUP
 from .target import registers_at_entry
@@ -51,8 +51,6 @@ def _reaching(op: Op, kernel: Op) -> tuple[Table, bool]:
 def _refusal(kernel: Op, requests: list[Op], target: Target) -> str | None:
     if target.name != "sm_90a":
         return f"{target.name} cannot move registers between warps"
-    if not is_enabled(kernel, "register_budgets"):
-        return "they are switched off"
     if kernel.threads.value % WARPGROUP or any("registers" in op.attributes for op in walk(kernel, "tile.threads")):
         return "the block is not whole warpgroups of the program's own"
     if walk(kernel, "tile.print", "tile.assert"):

@@ -25,6 +25,7 @@ FALLBACK_TARGET = "sm_90a"
 
 _TARGETS_NEWEST_FIRST = {"sm_90a": 90, "sm_89": 89, "sm_86": 86, "sm_80": 80, "sm_75": 75, "sm_70": 70}
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
+_SIMULATED_MULTIPROCESSORS = 4
 # `CUlaunchAttributeID`.
 _COOPERATIVE_ATTRIBUTE = 2
 _PROGRAMMATIC_SERIALIZATION_ATTRIBUTE = 6
@@ -50,6 +51,10 @@ def current_device() -> int | None:
 
 def current_stream(number: int) -> int:
     return int(cuda.current_stream(number).cuda_stream) if (cuda := _torch_cuda()) else 0
+
+
+def multiprocessors(number: int) -> int:
+    return driver.gpu(number).multiprocessors if driver.device_count() else _SIMULATED_MULTIPROCESSORS
 
 
 def _runs(gpu: driver.Gpu, target: str, capability: int) -> bool:

@@ -1,5 +1,7 @@
 """Facts about the formats that matrix instructions read."""
 
+from tilec.left_out import missing
+
 from . import layout, sparse_layout
 from .layout.mma_layout import get_swizzle_layout, make_mma_swizzle_layout
 
@@ -7,5 +9,4 @@ __all__ = ["get_swizzle_layout", "layout", "make_mma_swizzle_layout", "sparse_la
 
 
 def __getattr__(name: str) -> object:
-    advice = "; tilec has no instruction emitters, so use T.gemm" if "IntrinEmitter" in name else ""
-    raise (ImportError if advice else AttributeError)(f"module {__name__!r} has no attribute {name!r}{advice}")
+    raise missing(__name__, name)

@@ -1,0 +1,21 @@
+"""The parts of TileLang's package that tilec has no twin of, and what to use instead."""
+
+from __future__ import annotations
+
+_ADVICE = {
+    "tools Analyzer": "see a kernel's `remarks` and `resources`",
+    "template roller CUDA CDNA": "choose tile sizes by timing them with tilec.profiler.do_bench",
+    "register_cuda_postproc register_hip_postproc": "tilec generates no C text; read `kernel.asm`",
+    "macro TensorCoreIntrinEmitter INT4TensorCoreIntrinEmitter TensorCoreIntrinEmitterWithLadderTransform "
+    "get_mma_micro_size": "use T.gemm, which also takes fragments",
+    "IndexMap": "use T.Layout or T.Fragment",
+    "tl": "use tilec.language",
+}
+
+
+def missing(module: str, name: str) -> Exception:
+    """The error for a name that a module lacks. An `ImportError` keeps its advice through `from ... import`."""
+    for names, advice in _ADVICE.items():
+        if name in names.split():
+            return ImportError(f"{module}.{name} is not supported: {advice}")
+    return AttributeError(f"module {module!r} has no attribute {name!r}")

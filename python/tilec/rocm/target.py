@@ -1,0 +1,11 @@
+"""The query by which TileLang programs choose an fp8 format."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilec.runtime.devices import choose_target
+
+
+def target_is_gfx950(target: Any) -> bool:
+    return choose_target(target).name == "gfx950"
