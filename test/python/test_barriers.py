@@ -252,3 +252,21 @@ def test_an_exchange_through_global_memory_needs_the_programs_own_barrier(synchr
     else:
         with pytest.raises(tilec.RaceError, match="'G'"):
             kernel.simulate(A, poisoned(128), poisoned(128))
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+def test_tile_operations_that_read_and_write_one_tensor_are_ordered(target):
+    @T.prim_func
+    def accumulate(A: T.Tensor((4, 32), "float32"), totals: T.Tensor((4,), "float32"), B: T.Tensor((4,), "float32")):
+        with T.Kernel(1):
+            f, sums = T.alloc_fragment((4, 32), "float32"), T.alloc_fragment((4,), "float32")
+            T.copy(A, f)
+            T.copy(totals, sums)
+            T.reduce_max(f, sums, dim=1, clear=False)
+            T.copy(sums, totals)
+            for i in T.Parallel(4):
+                B[i] = totals[3 - i]
+
+    A, totals = random((4, 32)), random(4) + 2
+    wanted = A.amax(1).maximum(totals)
+    assert_equal(result(compiled(accumulate, target), A, totals, shape=(4,)), wanted.flip(0))

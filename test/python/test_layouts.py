@@ -319,7 +319,7 @@ def test_a_range_of_threads_under_a_loaded_condition(flag):
     assert_equal(result(upper_half, go, A, shape=(256,)), A if flag else poisoned(256))
 
 
-@pytest.mark.parametrize("form", ["if", "for"])
+@pytest.mark.parametrize("form", ["if", "loaded", "for"])
 def test_a_tile_operation_on_threads_chosen_at_run_time_is_refused(form):
     @T.prim_func
     def some(n: T.int32, A: T.Tensor((256,), "float32"), B: T.Tensor((256,), "float32")):
@@ -327,6 +327,9 @@ def test_a_tile_operation_on_threads_chosen_at_run_time_is_refused(form):
             tx = T.get_thread_binding()
             if form == "if":
                 if tx < n:
+                    T.copy(A, B)
+            elif form == "loaded":
+                if A[tx] > 0:
                     T.copy(A, B)
             else:
                 for _ in T.serial(tx % 2):
@@ -419,3 +422,109 @@ def test_a_gemm_operand_is_converted_once_for_a_whole_loop():
     run(kernel, 3, A, B)
     assert_equal(B, 3 * A.double() @ A[:32].double())
     assert kernel.asm["nvvm"].count("nvvm.barrier") == 1
+
+
+@pytest.mark.parametrize("allocate", [T.alloc_fragment, T.alloc_shared])
+def test_iterations_that_update_one_element_run_in_order(allocate):
+    @T.prim_func
+    def horner(A: T.Tensor((8, 16), "int32"), B: T.Tensor((8,), "int32")):
+        with T.Kernel(1):
+            f, total = T.alloc_fragment((8, 16), "int32"), allocate((8,), "int32")
+            T.copy(A, f)
+            T.clear(total)
+            for i, j in T.Parallel(8, 16):
+                total[i] = total[i] * 2 + f[i, j]
+            T.copy(total, B)
+
+    A, B, kernel = random((8, 16), "int32"), poisoned(8, "int32"), tilec.compile(horner, target="sm_80")
+    run(kernel, A, B)
+    assert_equal(B, (A * 2 ** torch.arange(15, -1, -1)).sum(1))
+    assert "one thread runs them all" in remarks_of(kernel)
+
+
+def test_iterations_that_a_condition_keeps_apart_stay_parallel():
+    @T.prim_func
+    def tree(A: T.Tensor((256,), "float32"), B: T.Tensor((1,), "float32")):
+        with T.Kernel(1):
+            s = T.alloc_shared((256,), "float32")
+            T.copy(A, s)
+            for step in T.serial(8):
+                for i in T.Parallel(128):
+                    if i < 128 >> step:
+                        s[i] += s[i + (128 >> step)]
+            T.copy(s[0:1], B)
+
+    A, B, kernel = whole_numbers((256,)), poisoned(1), tilec.compile(tree, target="sm_80")
+    run(kernel, A, B)
+    assert_equal(B, A.sum(0, keepdim=True))
+    assert not kernel.remarks
+
+
+def test_a_variable_counts_iterations_and_not_their_replicas():
+    @T.prim_func
+    def count_positive(A: T.Tensor((16,), "float32"), count: T.Tensor((1,), "int32")):
+        with T.Kernel(1):
+            f, seen = T.alloc_fragment((16,), "float32"), T.alloc_var("int32", 0)
+            T.annotate_layout({f: tilec.layout.make_fully_replicated_layout_fragment(f, 128)})
+            T.copy(A, f)
+            for i in T.Parallel(16):
+                seen += T.int32(f[i] > 0)
+            T.atomic_add(count[0], seen)
+
+    A, count = random(16), torch.zeros(1, dtype=torch.int32)
+    run(tilec.compile(count_positive, target="sm_80"), A, count)
+    assert count.item() == (A > 0).sum()
+
+
+def test_a_fragment_larger_than_shared_memory_is_converted_in_bands():
+    @T.prim_func
+    def mirror(A: T.Tensor((100, 192), "float32"), B: T.Tensor((100, 192), "float32")):
+        with T.Kernel(1, threads=384):
+            f = T.alloc_fragment((100, 192), "float32")
+            T.copy(A, f)
+            for i, j in T.Parallel(100, 192):
+                B[i, j] = f[i, j] - f[99 - i, j]
+
+    A = random((100, 192))
+    assert_equal(result(mirror, A, shape=(100, 192), target="sm_75"), A - A.flip(0))
+
+
+@pytest.mark.parametrize("how", ["return", "variable", "shuffle"])
+def test_a_range_of_threads_that_is_chosen_indirectly(how):
+    @T.prim_func
+    def second_warp(A: T.Tensor((256,), "float32"), B: T.Tensor((256,), "float32")):
+        with T.Kernel(1):
+            tx, warp = T.get_thread_binding(), T.alloc_var("int32")
+            warp = T.shfl_sync(tx // 32, 0) if how == "shuffle" else tx // 32
+            if how == "return" and tx // 32 != 1:
+                T.thread_return()
+            if how == "return" or warp == 1:
+                T.copy(A, B)
+
+    A = random(256)
+    assert_equal(result(second_warp, A, shape=(256,)), A)
+
+
+def test_a_condition_that_threads_have_agreed_on_is_accepted():
+    @T.prim_func
+    def if_any(A: T.Tensor((32,), "float32"), B: T.Tensor((32,), "float32")):
+        with T.Kernel(1, threads=32):
+            largest = T.alloc_var("float32")
+            largest = A[T.get_thread_binding()]
+            largest = T.warp_reduce_max(largest)
+            if largest > 0:
+                T.copy(A, B)
+
+    A = random(32)
+    assert_equal(result(if_any, A, shape=(32,)), A)
+
+
+def test_a_tile_operation_on_a_different_part_for_each_thread_is_refused():
+    @T.prim_func
+    def rows(A: T.Tensor((128, 8), "float32"), B: T.Tensor((128, 8), "float32")):
+        with T.Kernel(1):
+            tx = T.get_thread_binding()
+            T.copy(A[tx, :], B[tx, :])
+
+    with pytest.raises(tilec.CompileError, match="each names another part of 'A'"):
+        tilec.compile(rows, target="sm_80")

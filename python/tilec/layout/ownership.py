@@ -93,10 +93,8 @@ def covers(elements: Table, size: int) -> bool:
     return bool(np.bincount(elements[elements != HOLE], minlength=size).min() > 0)
 
 
-def has_one_writer(loop: TileLayout, elements: Table) -> bool:
-    """Whether each element is touched by a single thread, under a layout without replicas."""
-    touched = elements != HOLE
-    threads = np.broadcast_to((loop.positions // loop.extent)[:, None], elements.shape)[touched]
-    writer = np.zeros(elements.max() + 1, dtype=np.int64)
-    writer[elements[touched]] = threads
-    return bool((writer[elements[touched]] == threads).all())
+def runs_in_order(loop: TileLayout, pairs: Table) -> bool:
+    """Whether each thread that runs one of a pair of iterations runs both, the first of them first."""
+    (first_thread, second_thread), (first_slot, second_slot) = np.divmod(loop.positions[pairs], loop.extent)
+    alike = loop.replicas[pairs[0]] == loop.replicas[pairs[1]]
+    return bool(((first_thread == second_thread) & (first_slot < second_slot) & alike).all())

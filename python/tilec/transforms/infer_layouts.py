@@ -49,7 +49,7 @@ def coalesced_layout(loops: list[Op], target: Target) -> TileLayout:
     extents, threads = tuple(loops[0].extents), current_threads(loops[0])
     best = (False, 1, max((d for d, extent in enumerate(extents) if extent > 1), default=0))
     for loop in loops:
-        accesses = accesses_in(loop, "global", "shared")
+        accesses = [access for access in accesses_in(loop, "global", "shared") if access.op.name in ELEMENT_OPS]
         for dim in (d for d, extent in enumerate(extents) if extent > 1 and accesses):
             lanes = Lanes(loop, body_of(loop).arguments, extents, dim)
             for access in accesses:

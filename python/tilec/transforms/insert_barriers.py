@@ -6,6 +6,9 @@ one of them, by address, it gets what is missing in front of it, in this order:
     tile.copy_wait     a bulk store may still be reading the bytes
     tile.proxy_fence   threads wrote the bytes, and an engine is about to touch them
     tile.barrier       another thread touched the bytes
+
+Global memory is the program's to order, except between two parallel loops that read and write one tensor: there the
+compiler, not the program, has chosen which threads meet.
 """
 
 from __future__ import annotations
@@ -20,7 +23,7 @@ from tilec.ir.structure import Op, ancestors, blocks_of, body_of, current_thread
 from tilec.ir.windows import root_of
 from tilec.target import Target
 
-from .analysis.effects import COLLECTIVE_OPS, EXPLICIT_SYNC_OPS, Access, accesses_in
+from .analysis.effects import COLLECTIVE_OPS, EXPLICIT_SYNC_OPS, Access, accesses_in, by_root
 from .analysis.footprint import shared_range
 from .analysis.gemms import choose_implementation
 from .analysis.uniformity import Uniformity
@@ -34,7 +37,7 @@ _JOINING_OPS = ("tile.barrier", "tile.block_count", "tile.threads")
 
 
 class Touch(NamedTuple):
-    """An access to some bytes. `kind` is "read", "write" or "atomic"."""
+    """An access to some bytes. `kind` is "read", "write" or "atomic", or "store" for a write to a global tensor."""
 
     start: int
     stop: int
@@ -43,7 +46,9 @@ class Touch(NamedTuple):
     # The thread range in which it was made, if that range orders itself against the others by hand.
     role: range | None = None
     # Atomics commute only within one buffer, not with those on another that had the bytes before.
-    atomic_on: Op | None = None
+    atomic_on: int | None = None
+    # The parallel loop that touches a global tensor. It is taken to touch new elements, or its own, each time it runs.
+    loop: int | None = None
 
     def overlaps(self, other: Touch) -> bool:
         return self.start < other.stop and other.start < self.stop
@@ -51,7 +56,8 @@ class Touch(NamedTuple):
     def conflicts(self, other: Touch) -> bool:
         by_hand = self.role is not None and other.role is not None and self.role != other.role
         commute = self.kind == other.kind != "write" and self.atomic_on == other.atomic_on
-        return self.overlaps(other) and not by_hand and not commute
+        own = self.loop is not None and self.loop == other.loop
+        return self.overlaps(other) and not (by_hand or commute or own)
 
 
 class Pending(NamedTuple):
@@ -75,13 +81,30 @@ class Needs:
 
 def _touch(root: Op, kind: str, by_engine: bool = False) -> Touch:
     taken = shared_range(root)
-    return Touch(taken.start, taken.stop, kind, by_engine, atomic_on=root if kind == "atomic" else None)
+    return Touch(taken.start, taken.stop, kind, by_engine, atomic_on=hash(root) if kind == "atomic" else None)
 
 
 def _lands_later(access: Access) -> bool:
     loop = enclosing(access.op, "tile.parallel")
     in_move = access.op.name == "tile.async_move" or (loop is not None and "asynchronous" in loop.attributes)
     return access.writes and in_move
+
+
+def _global_touches(kernel: Op, target: Target) -> dict[Op, list[Touch]]:
+    """Each tensor stands for one byte below shared memory."""
+    touches: dict[Op, list[Touch]] = {}
+    for number, accesses in enumerate(by_root(accesses_in(kernel, "global")).values()):
+        found = []
+        for access in accesses:
+            loop, threads = enclosing(access.op, "tile.parallel"), current_threads(access.op)
+            whole_warps = threads.start % target.warp_size == threads.stop % target.warp_size == 0
+            if loop is not None and (whole_warps or len(threads) == kernel.threads.value):
+                kind = "atomic" if access.op.name == "tile.atomic" else "store" if access.writes else "read"
+                found.append((access.op, Touch(-number - 1, -number, kind, loop=hash(loop))))
+        if len({touch.kind for _, touch in found}) > 1:
+            for op, touch in found:
+                touches.setdefault(op, []).append(touch)
+    return touches
 
 
 class _Planner:
@@ -92,6 +115,7 @@ class _Planner:
         self.unsafe: dict[Op, None] = {}
         self.unfinished: dict[Op, None] = {}
         self._touches: dict[Op, list[Touch]] = {}
+        self._global_touches = _global_touches(kernel, target)
         self._engine_touches = [touch for touch in self.touches(kernel) if touch.by_engine]
         self._moved_into = [access.root for access in accesses_in(kernel, "shared") if _lands_later(access)]
 
@@ -103,13 +127,16 @@ class _Planner:
 
     def touches(self, op: Op) -> list[Touch]:
         if op not in self._touches:
-            self._touches[op] = self._touches_of(accesses_in(op, "shared"))
+            self._touches[op] = self._touches_of(accesses_in(op))
         return self._touches[op]
 
     def _touches_of(self, accesses: list[Access]) -> list[Touch]:
         found = set()
         for access in accesses:
             op = access.op
+            if access.scope != "shared":
+                found.update(self._global_touches.get(op, ()))
+                continue
             if op.name == "tile.bulk_copy" and enclosing(op, "tile.elected"):
                 continue
             implementation = choose_implementation(op, self.target) if op.name == "tile.gemm" else None
@@ -207,7 +234,7 @@ class _Planner:
         if name.startswith("scf.") and has_inner_hazard(op, self.uniformity):
             self.unsafe[op] = None
         # What an asynchronous move writes counts from the wait that covers it.
-        return self._record(self._touches_of([a for a in accesses_in(op, "shared") if not _lands_later(a)]), state)
+        return self._record(self._touches_of([a for a in accesses_in(op) if not _lands_later(a)]), state)
 
     def _landed(self, wait: Op, state: Pending) -> Pending:
         roots = [*map(root_of, wait.buffers)] or self._moved_into

@@ -105,6 +105,8 @@ def _width(loop: Loop, limit: int, slots: dict[Op, Table]) -> int:
         elif access.writes and access.scope == "fragment":
             while limit > 1 and ownership.holds_twice(slots[access.op].reshape(len(slots[access.op]) // limit, -1)):
                 limit //= 2
+        elif access.op.name == "tile.store" and any(other.reads and other.root == access.root for other in accesses):
+            limit = 1 if min(map(loop.lanes.run, access.op.indices), default=limit) > 1 else limit
     widths = [2 if access.scope == "fragment" else loop.access_width(access.op) for access in accesses]
     return min(limit, max(widths, default=1))
 
@@ -155,6 +157,7 @@ def _lower(op: Op, target: Target) -> None:
     if "asynchronous" in op.attributes:
         loop.moves = find_moves([access.op for access in accesses_in(op, "shared") if access.op.name == "tile.store"])
     tables, thread = _slot_tables(op, layout), s.thread_id()
+    run = 1 if get_attr(op, "coalesced_width") == 1 else run
     width = _width(loop, run, {access: _by_loop_slot(slots) for access, (slots, _) in tables.items()})
     vectors = layout.extent // width
     with control.when(_holds(predicate, thread, threads)):

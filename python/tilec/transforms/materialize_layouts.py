@@ -10,7 +10,6 @@ or a read that shuffles can serve.
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import tile
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, set_attr
@@ -22,8 +21,6 @@ from tilec.ir.structure import (
     current_threads,
     enclosing,
     has_uses,
-    home_of,
-    is_inside,
     parent_of,
     users,
     walk,
@@ -35,13 +32,13 @@ from tilec.layout.layout import TileLayout
 from tilec.layout.reduction import can_reduce, plan_reduction
 from tilec.target import Target
 
-from .analysis.channels import episodes_of
+from .analysis.carried import carried_pairs
 from .analysis.effects import COLLECTIVE_OPS, ELEMENT_OPS, Access, accesses_in, by_root, storage_of
 from .analysis.elements import touched_by
 from .analysis.exchanges import may_reach
 from .analysis.gemms import Gemm, choose_implementation
 from .analysis.uniformity import Uniformity
-from .expand_copies import expand
+from .conversions import copy_under, earliest_place, relaid, rounds_for, scratch_for, through_shared
 from .infer_layouts import annotate_loop, lies_within
 from .layout_shared import default_layout
 from .passes import kernel_pass
@@ -57,13 +54,6 @@ def layout_of(op: Op) -> TileLayout:
     if (layout := get_attr(op, "layout")) is None:
         raise PassError(op, f"'{op.name}' has no layout; run --tile-infer-layouts first")
     return layout
-
-
-def _copy(source: ir.Value, destination: ir.Value, layout: TileLayout) -> Op:
-    """Builds a loop that copies a tile under the layout of one side."""
-    loop = expand(tile.CopyOp(source, destination))
-    annotate_loop(loop, layout.reshape(tuple(loop.extents)))
-    return loop
 
 
 @kernel_pass("tile-materialize-layouts")
@@ -97,24 +87,12 @@ def _in_layout(kernel: Op, op: Op, position: int, layout: TileLayout, reads: boo
         type_ = buffer_type(value)._replace(scope="fragment")
         op.operands[position] = twin = control.allocate(kernel, f"{window.label}.relaid", type_, layout=layout)
     if reads:
-        with ir.InsertionPoint(op if writes else _earliest_place(op, value)), op.location:
-            _copy(value, twin, layout)
+        with ir.InsertionPoint(op if writes else earliest_place(op, value)), op.location:
+            copy_under(value, twin, layout)
     if writes:
         with after(op), op.location:
             own = window.layout if _stays_whole(window) else None
-            _copy(twin, value, own if own is not None and lies_within(own, current_threads(op)) else layout)
-
-
-def _earliest_place(op: Op, value: ir.Value) -> Op:
-    """The outermost serial loop round `op` throughout which a fragment keeps its value, or else `op`."""
-    place, window = op, window_of(value)
-    for outer in ancestors(op) if window.scope == "fragment" else ():
-        if not outer.name.startswith("scf.") or is_inside(home_of(value), outer) or walk(outer, "tile.gemm_wait"):
-            break
-        if any(access.writes and access.root == window.root for access in accesses_in(outer, "fragment")):
-            break
-        place = place if outer.name == "scf.if" else outer
-    return place
+            copy_under(twin, value, own if own is not None and lies_within(own, current_threads(op)) else layout)
 
 
 def _all_users_hold(root: Op, layout: TileLayout) -> bool:
@@ -145,8 +123,8 @@ def _fit_reduction(kernel: Op, op: Op, target: Target) -> None:
     with after(op), op.location:
         type_ = destination.type._replace(shape=plan.partial.shape)
         op.operands[1] = partial = control.allocate(kernel, f"{destination.label}.partial", type_, layout=plan.partial)
-        shared = _scratch(kernel, partial.owner.opview)
-        _copy(partial, shared, plan.partial.without_replicas())
+        shared = scratch_for(kernel, partial.owner.opview)
+        copy_under(partial, shared, plan.partial.without_replicas())
         with control.parallel(destination.shape) as indices:
             parts = [control.load(shared, [*indices[:axis], g, *indices[axis + 1 :]]) for g in range(type_.shape[axis])]
             total = parts[0]
@@ -154,11 +132,6 @@ def _fit_reduction(kernel: Op, op: Op, target: Target) -> None:
                 total = s.combine(get_attr(op, "combiner"), type_.element, total, part)
             store = control.store(total, destination.buffer, destination.at(indices))
         annotate_loop(parent_of(store), plan.total)
-
-
-def _scratch(kernel: Op, fragment: Op) -> ir.Value:
-    type_ = buffer_type(fragment.result)._replace(scope="shared")
-    return control.allocate(kernel, f"{fragment.label.value}.scratch", type_, layout=default_layout(type_))
 
 
 def _views(value: ir.Value) -> list[ir.Value]:
@@ -213,7 +186,7 @@ def _fit_per_thread_code(kernel: Op) -> None:
         else:
             for statement in dict.fromkeys(_outermost_per_thread(access.op) for access in apart):
                 remark(statement, f"'{root.label.value}' goes through shared memory to be read outside a parallel loop")
-                _through_shared(kernel, statement, root, writes=False)
+                through_shared(kernel, statement, root, writes=False)
 
 
 def _outermost_per_thread(op: Op) -> Op:
@@ -223,19 +196,6 @@ def _outermost_per_thread(op: Op) -> Op:
             break
         op = ancestor
     return op
-
-
-def _through_shared(kernel: Op, statement: Op, root: Op, writes: bool) -> None:
-    layout = layout_of(root)
-    with ir.InsertionPoint(statement), statement.location:
-        scratch = _scratch(kernel, root)
-        episodes = episodes_of([access for access in accesses_in(statement) if access.root == root])
-        if not episodes or episodes[0].fill != statement:
-            _copy(root.result, scratch, layout.without_replicas())
-    redirect(statement, root, scratch)
-    if writes:
-        with after(statement), statement.location:
-            _copy(scratch, root.result, layout)
 
 
 def is_local(loop: Op, layout: TileLayout, accesses: list[Access]) -> bool:
@@ -269,20 +229,30 @@ def _must_run_once(accesses: list[Access]) -> bool:
         atomic = access.op.name == "tile.atomic"
         if has_uses(access.op.result) if atomic else access.reads and storage_of(access.root) in written:
             return True
+    # A variable that is read before it is written counts iterations, and must not count their replicas.
+    for uses in by_root([access for access in accesses if access.scope == "local"]).values():
+        is_variable = all(isinstance(s.known(index), int) for index in uses[0].op.indices)
+        if is_variable and uses[0].reads and any(use.writes for use in uses):
+            return True
     return not any(access.writes and access.scope in ("fragment", "local") for access in accesses)
 
 
-def _keeps_order(loop: Op, layout: TileLayout, accesses: list[Access]) -> bool:
-    """Whether iterations that update one element of a fragment all run on one thread."""
-    tables = [touched_by(access.op, loop) for access in accesses if access.writes]
-    return all(t is None or ownership.has_one_writer(layout, t.elements) for t in tables) or not any(
-        a.reads for a in accesses
-    )
+def _keeping_order(loop: Op, layout: TileLayout, accesses: list[Access]) -> TileLayout:
+    """`layout`, or another under which iterations that depend on each other run one after another."""
+    for uses in by_root([access for access in accesses if access.scope in ("fragment", "shared")]).values():
+        if (pairs := carried_pairs(loop, uses)) is not None:
+            set_attr(loop, "coalesced_width", 1)
+            if not ownership.runs_in_order(layout, pairs):
+                label = uses[0].root.label.value
+                remark(loop, f"iterations pass values through '{label}', so one thread runs them all; try a reduction")
+                return spread.replicated(tuple(loop.extents), current_threads(loop)[:1])
+    return layout
 
 
 def _fit_loop(kernel: Op, loop: Op, target: Target) -> bool:
     """Converts what `loop` cannot reach. Returns False if a fragment moved to shared memory for good."""
-    layout, accesses = layout_of(loop), accesses_in(loop)
+    accesses = accesses_in(loop)
+    layout = _keeping_order(loop, layout_of(loop), accesses)
     fragments = by_root([access for access in accesses if access.scope == "fragment"])
 
     def remote() -> dict[Op, list[Access]]:
@@ -292,34 +262,37 @@ def _fit_loop(kernel: Op, loop: Op, target: Target) -> bool:
     if layout.is_replicated and (_must_run_once(accesses) or any(a.writes for uses in far.values() for a in uses)):
         layout = layout.without_replicas()
         far = remote()
-    if not all(_keeps_order(loop, layout, uses) for uses in far.values()):
-        remark(loop, "iterations update the same element, so one thread runs them all; use a reduction instead")
-        layout = spread.replicated(tuple(loop.extents), current_threads(loop)[:1])
-        far = remote()
     annotate_loop(loop, layout)
     for root, uses in far.items():
         if not lies_within(layout_of(root), current_threads(loop)):
             _move_to_shared(root, "threads that do not hold it use it")
             return False
         remark(loop, f"'{root.label.value}' goes through shared memory, since other threads hold elements used here")
-        if not _convert_once(kernel, loop, uses, target):
-            _through_shared(kernel, loop, root, any(use.writes for use in uses))
+        writes = any(use.writes for use in uses)
+        if writes or not _read_from_copies(kernel, loop, uses, target):
+            through_shared(kernel, loop, root, writes)
     return True
 
 
-def _convert_once(kernel: Op, loop: Op, uses: list[Access], target: Target) -> bool:
-    """Gives a loop that is run many times its own copy of a fragment that does not change meanwhile."""
-    root, touched = uses[0].root, touched_by(uses[0].op, loop)
-    place = _earliest_place(loop, root.result)
-    if place == loop or touched is None or any(use.writes for use in uses):
+def _read_from_copies(kernel: Op, loop: Op, reads: list[Access], target: Target) -> bool:
+    """Gives a loop copies of a fragment in registers, if they can be made early or the fragment is large."""
+    root, layout = reads[0].root, layout_of(loop)
+    place, own = earliest_place(loop, root.result), layout_of(root)
+    is_large = rounds_for(buffer_type(root.result), target) > 1
+    if place == loop and not is_large:
         return False
-    own, layout = layout_of(root), layout_of(loop)
-    needed = ownership.fragment_for(layout, touched.elements, own.shape)
-    if needed is None or needed.extent > max(2 * own.extent, _FEW_SLOTS) or not _serves(needed, loop, layout, uses):
+    wishes: dict[TileLayout, list[Access]] = {}
+    for read in (read for read in reads if not _stays_in_warps(loop, layout, [read], target)):
+        touched = touched_by(read.op, loop)
+        needed = touched and ownership.fragment_for(layout, touched.elements, own.shape)
+        if needed is None or not _serves(needed, loop, layout, [read]):
+            return False
+        wishes.setdefault(needed, []).append(read)
+    if sum(needed.extent for needed in wishes) > max(2 * own.extent, _FEW_SLOTS):
         return False
-    with ir.InsertionPoint(place), loop.location:
-        twin = control.allocate(kernel, f"{root.label.value}.relaid", buffer_type(root.result), layout=needed)
-        conversion = _copy(root.result, twin, needed)
-    redirect(loop, root, twin)
-    _fit_loop(kernel, conversion, target)
+    for needed, served in wishes.items():
+        with ir.InsertionPoint(place), loop.location:
+            twin = relaid(kernel, root, needed, target)
+        for read in served:
+            redirect(read.op, root, twin)
     return True

@@ -14,13 +14,22 @@ from tilec._mlir.dialects import tile
 from tilec.ir.control import new_region, when
 from tilec.ir.diagnostics import PassError
 from tilec.ir.scalars import all_of
-from tilec.ir.structure import Op, blocks_of, current_threads, definer, enclosing, move_into, statements, walk
+from tilec.ir.structure import (
+    Op,
+    ancestors,
+    blocks_of,
+    current_threads,
+    enclosing,
+    move_into,
+    statements,
+    walk,
+)
 from tilec.layout.digits import Table
 from tilec.target import Target
 
-from .analysis.effects import COLLECTIVE_OPS, EXPLICIT_SYNC_OPS
-from .analysis.evaluation import can_apply, over_threads
+from .analysis.effects import COLLECTIVE_OPS, EXPLICIT_SYNC_OPS, accesses_in
 from .analysis.exchanges import terms_of
+from .analysis.thread_values import ThreadValues
 from .analysis.uniformity import controls_of
 from .passes import kernel_pass
 
@@ -40,21 +49,20 @@ def narrow_threads(kernel: Op, target: Target) -> None:
             kernel, f"a block has {kernel.threads.value} threads, and {target.name} allows {target.max_threads}"
         )
     # Narrowing an outer branch changes what an inner condition means, and may erase the inner branch.
-    while any(_narrow(branch, target) for branch in walk(kernel, "scf.if")):
+    values = ThreadValues(kernel)
+    while any(_narrow(branch, values, target) for branch in walk(kernel, "scf.if")):
         pass
-    for op in walk(kernel, "scf.if", "scf.for", "scf.while"):
-        if walk(op, *COLLECTIVE_OPS):
-            _check_convergent(op)
+    _check_collectives(kernel)
 
 
-def _narrow(branch: Op, target: Target) -> bool:
+def _narrow(branch: Op, values: ThreadValues, target: Target) -> bool:
     if len(branch.results) or enclosing(branch, "tile.parallel"):
         return False
     collective = bool(walk(branch, *COLLECTIVE_OPS, "tile.threads"))
     if not collective and not walk(branch, *EXPLICIT_SYNC_OPS):
         return False
     threads = current_threads(branch)
-    masks = {term: over_threads(term, threads) for term in terms_of(branch.condition)}
+    masks = {term: values.exact(term, threads) for term in terms_of(branch.condition)}
     others = [term for term, mask in masks.items() if mask is None]
     if len(others) == len(masks):
         return False
@@ -78,16 +86,18 @@ def _narrow(branch: Op, target: Target) -> bool:
     return True
 
 
-def _check_convergent(op: Op) -> None:
-    """Refuses a branch or loop round a collective op that still depends on the thread's index."""
-    threads = current_threads(op)
-    seen, stack = set(), controls_of(op)
-    while stack:
-        value = stack.pop()
-        home = definer(value)
-        if value not in seen and home is not None and (can_apply(home) or home.name in ("tile.thread_id", "scf.if")):
-            seen.add(value)
-            if (values := over_threads(value, threads)) is None:
-                stack += home.operands
-            elif (values != values[0]).any():
-                raise PassError(op, _ONE_RANGE)
+def _check_collectives(kernel: Op) -> None:
+    """Refuses a collective op that its threads would not all reach, or would give different operands."""
+    values = ThreadValues(kernel)
+    for op in walk(kernel, *COLLECTIVE_OPS):
+        threads = current_threads(op)
+        for outer in ancestors(op):
+            if any(values.differs(control, threads) for control in controls_of(outer)):
+                raise PassError(outer, _ONE_RANGE)
+        for access in accesses_in(op) if op.name != "tile.parallel" else ():
+            if values.differs(access.buffer, threads):
+                raise PassError(
+                    op,
+                    f"the threads do a tile operation together, but each names another part of "
+                    f"'{access.root.label.value}'; use a loop, or a local buffer as the other operand",
+                )

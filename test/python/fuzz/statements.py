@@ -250,6 +250,30 @@ def by_vectors(d):
     _changed(tile, bound)
 
 
+def in_place(d):
+    """Loads part of a tensor, changes it, and stores it where it was."""
+    tile = d.new_tile(scope="fragment")
+    name = d.tensor("sum", [*(max(n, 1) for _, n in d.counters), *tile.shape], tile.dtype)
+    window = f"{name}[{_names(d.counters)}, {box([0] * len(tile.shape), tile.shape)}]"
+    d.note("tensor changed in place")
+    d.emit(f"T.copy({window}, {tile.name})")
+    d.tiles.append(tile)
+    update(d, tile)
+    d.emit(f"T.copy({tile.name}, {window})")
+
+
+def running_total(d):
+    """A parallel loop whose iterations depend on each other, and so must run in order."""
+    tile = d.pick([each for each in d.tiles if math.prod(each.shape) <= 256] or d.tiles)
+    d.note("iterations that depend on each other")
+    with d.parallel(tile.shape) as indices:
+        *rest, last = (name for name, _ in indices)
+        own, earlier = (f"{tile.name}[{', '.join([*rest, index])}]" for index in (last, f"{last} - 1"))
+        with d.block(f"if {last} > 0"):
+            d.emit(f"{own} = (T.int32({own}) + T.int32({earlier})) % 19 - 9")
+    _changed(tile, 9)
+
+
 def walk_outside(d):
     """Serial over one axis of a tile, and parallel over the others inside."""
     tile = d.pick(d.tiles)
@@ -455,7 +479,17 @@ def thread_range(d):
 
 
 _SIMPLE = {load: 2, compute: 5, update: 5, observe: 2, copy: 4, fill: 1, view: 1, reduce: 4, scan: 0.7}
-_SIMPLE |= {serial_walk: 1.5, gemm: 2.5, atomic: 1.5, exchange: 3, normalize: 2, walk_outside: 1, by_vectors: 1}
+_SIMPLE |= {
+    serial_walk: 1.5,
+    gemm: 2.5,
+    atomic: 1.5,
+    exchange: 3,
+    normalize: 2,
+    walk_outside: 1,
+    by_vectors: 1,
+    in_place: 1,
+    running_total: 0.4,
+}
 _NESTING = {loop: 4, branch: 1.5, thread_range: 2}
 
 

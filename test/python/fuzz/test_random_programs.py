@@ -43,9 +43,9 @@ def _every_replica_has_effects(monkeypatch):
 
 
 def _conversions_do_not_write_back(monkeypatch):
-    convert = materialize_layouts._through_shared
+    convert = materialize_layouts.through_shared
     monkeypatch.setattr(
-        materialize_layouts, "_through_shared", lambda kernel, op, root, writes: convert(kernel, op, root, False)
+        materialize_layouts, "through_shared", lambda kernel, op, root, writes: convert(kernel, op, root, False)
     )
 
 

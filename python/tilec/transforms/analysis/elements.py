@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from tilec._mlir import ir
 from tilec.ir.structure import Op, ancestors, body_of, home_of
 from tilec.ir.types import buffer_type
 from tilec.layout.digits import HOLE, Table
@@ -24,17 +26,29 @@ class Touched(NamedTuple):
     serial: tuple[Op, ...]
 
 
-def touched_by(access: Op, loop: Op) -> Touched | None:
-    """What an element access in `loop` touches; None if that depends on data, or on the thread or block."""
-    indices = list(body_of(loop).arguments)
-    serial: list[Op] = []
-    for source in set().union(*map(leaves, access.indices)) - set(indices):
+def serial_sources(values: Iterable[ir.Value], loop: Op) -> list[Op] | None:
+    """The serial loops on whose indices `values` depend; None if they depend on more than those and `loop`'s."""
+    serial = []
+    for source in set().union(*map(leaves, values)) - set(body_of(loop).arguments):
         owner = home_of(source)
         if owner.name != "scf.for" or source != owner.induction_variable or not static_range(owner):
             return None
         serial.append(owner)
+    return serial
+
+
+def touched_by(
+    access: Op, loop: Op, conditions: Sequence[tuple[ir.Value, bool]] = (), also_over: Sequence[Op] = ()
+) -> Touched | None:
+    """What an element access in `loop` touches; None if that depends on data, or on the thread or block.
+
+    It touches nothing unless each of `conditions` has the truth beside it.
+    """
+    indices = list(body_of(loop).arguments)
+    if (sources := serial_sources([*access.indices, *(test for test, _ in conditions)], loop)) is None:
+        return None
     # Outer loops first, whatever order the set gave.
-    serial.sort(key=lambda op: len(list(ancestors(op))))
+    serial = sorted({*sources, *also_over}, key=lambda op: len(list(ancestors(op))))
     axes = [range(extent) for extent in loop.extents] + [static_range(op) or () for op in serial]
     if math.prod(map(len, axes)) > _LARGEST_TABLE:
         return None
@@ -43,5 +57,7 @@ def touched_by(access: Op, loop: Op) -> Touched | None:
     for index, extent in zip(access.indices, buffer_type(access.buffer).shape):
         values = evaluate(index, grids)
         flat, inside = flat * extent + values, inside & (values >= 0) & (values < extent)
+    for test, truth in conditions:
+        inside = inside & ((evaluate(test, grids) != 0) == truth)
     elements = np.broadcast_to(np.where(inside, flat, HOLE).astype(np.int32), [len(axis) for axis in axes])
     return Touched(elements.reshape(math.prod(loop.extents), -1), tuple(serial))

@@ -1,0 +1,55 @@
+"""Finds the parallel loops whose iterations are not independent after all."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tilec._mlir import ir
+from tilec.ir.structure import Op, ancestors, body_of, is_inside, statement_in
+from tilec.layout.digits import HOLE, Table
+
+from .effects import Access
+from .elements import serial_sources, touched_by
+from .evaluation import static_range
+
+
+def carried_pairs(loop: Op, accesses: list[Access]) -> Table | None:
+    """Pairs of iterations, earlier and later, that must run in order for the sake of one buffer's `accesses`.
+
+    It is None if there are none. A loop that is indexed by data is taken at its word, and so is one that writes shared
+    memory under a condition on data, as a program that minds its own races may.
+    """
+    plain = [access for access in accesses if access.op.name in ("tile.load", "tile.store")]
+    own = list(body_of(loop).arguments)
+    if len({a.writes for a in plain}) < 2 or len({a.buffer for a in plain}) > 1:
+        return None
+    if all(list(access.op.indices) == own for access in plain):
+        return None
+    tests = [_tests_round(access.op, loop) for access in plain]
+    static = [[(c, side) for c, side in each if serial_sources([c], loop) is not None] for each in tests]
+    if plain[0].scope != "fragment" and list(map(len, static)) != list(map(len, tests)):
+        return None
+    values = [value for access, each in zip(plain, static) for value in (*access.op.indices, *(c for c, _ in each))]
+    outer = [each for each in serial_sources(values, loop) or () if not is_inside(each, loop)]
+    trips, iterations = math.prod(len(static_range(each) or ()) for each in outer), math.prod(loop.extents)
+    keys, written = [], []
+    for access, conditions in zip(plain, static):
+        if (touched := touched_by(access.op, loop, conditions, outer)) is None:
+            return None
+        # Each trip of a loop round this one has elements of its own.
+        elements = touched.elements.reshape(iterations, trips, -1).astype(np.int64)
+        iteration, trip, _ = np.nonzero(elements != HOLE)
+        places = elements[elements != HOLE] * trips + trip
+        keys.append(places * iterations + iteration)
+        written += [places] * access.writes
+    place, iteration = np.divmod(np.unique(np.concatenate(keys)), iterations)
+    read = np.concatenate([key // iterations for key, access in zip(keys, plain) if access.reads])
+    carried = (place[1:] == place[:-1]) & np.isin(place[1:], np.concatenate(written)) & np.isin(place[1:], read)
+    return np.stack([iteration[:-1][carried], iteration[1:][carried]]) if carried.any() else None
+
+
+def _tests_round(op: Op, loop: Op) -> list[tuple[ir.Value, bool]]:
+    branches = [each for each in ancestors(op) if each.name == "scf.if" and is_inside(each, loop)]
+    return [(branch.condition, statement_in(body_of(branch), op) is not None) for branch in branches]
