@@ -20,6 +20,7 @@ SWITCHES = {
     "ping_pong": "warpgroups taking turns at the matrix unit",
     "mask_skipping": "masks being skipped on tiles where they are all true",
     "block_balancing": "blocks of uneven length starting longest first",
+    "multicast": "pairs of blocks sharing the loads of a common operand",
     "register_budgets": "moving registers from producer to consumer warps",
 }
 

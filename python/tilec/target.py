@@ -30,6 +30,8 @@ class Target(ABC):
     role_size: ClassVar[int]
     max_threads: ClassVar[int] = 1024
     vector_bytes: ClassVar[int] = 16
+    # Pairs of blocks that share loads run in step, which pays only over this many tiles. None if they cannot.
+    fewest_tiles_to_pair: ClassVar[int | None] = None
 
     @property
     def async_move_sizes(self) -> tuple[int, ...]:

@@ -250,3 +250,14 @@ def test_bytes_can_be_viewed_as_nibbles():
     assert got[0].tolist() == numbers.tolist()
     numbers[:, 3] = -numbers[:, 2]
     assert got[1].tolist() == numbers.tolist()
+
+
+def test_float64_is_rounded_once():
+    @T.prim_func
+    def narrow(A: T.Tensor((4,), "float64"), B: T.Tensor((4,), "float8_e4m3fn")):
+        with T.Kernel(1):
+            T.copy(A, B)
+
+    # 1.0625 and 1.1875 are ties, and float32 cannot tell these values from them.
+    A = torch.tensor([1.0625 + 2**-40, -1.1875 + 2**-40, 1.0625, 1e300], dtype=torch.float64)
+    assert run(tilec.compile(narrow, out_idx=-1, target="sm_89"), A).float().tolist() == [1.125, -1.125, 1.0, 448.0]

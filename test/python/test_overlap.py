@@ -2,10 +2,12 @@
 
 import pytest
 import torch
-from harness import random, run
 
 import tilec
 import tilec.language as T
+from harness import random, run
+from test_gemm import check_gemm
+from tilec.backends.nvidia.target import NvidiaTarget
 
 ROWS, WIDTH = 128, 64
 
@@ -64,6 +66,27 @@ def test_each_switch_changes_the_code_and_not_the_result(switch):
     kernel = chained(4, True, [switch])
     assert kernel.asm["ptx"] != chained(4, True).asm["ptx"]
     check(kernel, 4, True)
+
+
+@pytest.fixture
+def pair_small_grids(monkeypatch):
+    monkeypatch.setattr(NvidiaTarget, "fewest_tiles_to_pair", 2)
+
+
+@pytest.mark.parametrize("transpose", ["", "b"])
+def test_neighbouring_blocks_share_the_loads_of_one_operand(pair_small_grids, transpose):
+    assert "multicast" in check_gemm(512, 200, 160, transpose=transpose)
+
+
+def test_blocks_that_share_no_operand_are_not_paired(pair_small_grids):
+    assert "multicast" not in check_gemm(192, 128, 96)
+    assert "multicast" not in check_gemm(512, 200, 96, disable=["multicast"])
+
+
+def test_pairs_share_both_rings_of_a_rotated_loop(pair_small_grids):
+    kernel = chained(4, False)
+    assert "multicast" in kernel.asm["ptx"]
+    check(kernel, 4, False)
 
 
 @pytest.mark.full

@@ -149,6 +149,18 @@ def linearize(indices: Iterable[Int], shape: Iterable[int]) -> Int:
     return flat
 
 
+def _rounded_to_odd(value: ir.Value) -> ir.Value:
+    """Narrows float64 to float32 such that rounding it once more gives what rounding it directly would."""
+    single, word = parse_type("f32", lanes_of(value)), parse_type("i32", lanes_of(value))
+    nearest = arith.truncf(single, value)
+    size, exact_size = (create("math.absf", value.type, each) for each in (arith.extf(value.type, nearest), value))
+    too_large, inexact = (
+        arith.extui(word, arith.cmpf(test, size, exact_size))
+        for test in (arith.CmpFPredicate.OGT, arith.CmpFPredicate.ONE)
+    )
+    return arith.bitcast(single, arith.ori(arith.subi(arith.bitcast(word, nearest), too_large), inexact))
+
+
 def convert(value: ir.Value, source: str, target: str) -> ir.Value:
     """Casts a scalar or vector from one element type to another, as `T.cast` does."""
     if source == target:
@@ -159,7 +171,8 @@ def convert(value: ir.Value, source: str, target: str) -> ir.Value:
         wide = tile.decode(parse_type("f32", lanes), value, ir.TypeAttr.get(parse_type(source)))
         return convert(wide, "f32", target)
     if is_narrow_float(target):
-        return tile.encode(result, convert(value, source, "f32"), ir.TypeAttr.get(parse_type(target)))
+        single = _rounded_to_odd(value) if source == "f64" else convert(value, source, "f32")
+        return tile.encode(result, single, ir.TypeAttr.get(parse_type(target)))
     if target == "i1":
         zero = constant(0, value.type)
         return arith.cmpf(arith.CmpFPredicate.UNE, value, zero) if is_float(source) else arith.cmpi(1, value, zero)

@@ -18,13 +18,14 @@ from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.diagnostics import remark
 from tilec.ir.structure import Op, after, body_of, move_into, statements, walk
-from tilec.ir.types import BufferType
+from tilec.ir.types import BufferType, buffer_type
 from tilec.ir.windows import root_of
 from tilec.target import Target
 
 from .analysis.channels import Dependences, Episode, channel_of, clone_part
 from .analysis.effects import accesses_in, by_root
 from .analysis.footprint import bytes_without_reuse, registers_needed
+from .pair_blocks import BOTH_BLOCKS, PAIRED, halves
 from .passes import is_enabled, kernel_pass
 from .persist_blocks import producer_copies
 from .redirect import rebased, redirect
@@ -70,7 +71,9 @@ def _build_ring(kernel: Op, buffers: list[list[Episode]], warps: int) -> list[Op
     roots = [episodes[0].root for episodes in buffers]
     label, depth = "+".join(root.label.value for root in roots), get_attr(roots[0], "versions")
     full = new_mbarriers(kernel, f"{label}.full", depth, len(roots))
-    empty = new_mbarriers(kernel, f"{label}.empty", depth, warps)
+    paired = any(PAIRED in episode.fill.attributes for episodes in buffers for episode in episodes)
+    empty = new_mbarriers(kernel, f"{label}.empty", depth, 2 * warps if paired else warps)
+    set_attr(empty.owner, PAIRED, paired)
     slots, phases = new_counter(kernel, f"{label}.slot"), new_counter(kernel, f"{label}.phase")
     producing = []
     for together in zip(*buffers):
@@ -95,17 +98,20 @@ def _build_ring(kernel: Op, buffers: list[list[Episode]], warps: int) -> list[Op
         for episode, version in zip(together, versions):
             copy = episode.fill
             with ir.InsertionPoint(copy), copy.location:
-                destination = rebased(copy.destination, version)
-                hint = copy.eviction_policy
-                producing.append(
-                    tile.BulkCopyOp(
-                        copy.source, destination, barriers=full, index=slot, arrive=True, eviction_policy=hint
-                    )
-                )
+                producing += _start_load(copy, rebased(copy.destination, version), full, slot)
             copy.erase()
             for use in episode.uses:
                 redirect(use, episode.root, version)
     return producing
+
+
+def _start_load(copy: Op, destination: ir.Value, full: ir.Value, slot: ir.Value) -> list[Op]:
+    options = {"barriers": full, "index": slot, "eviction_policy": copy.eviction_policy}
+    if PAIRED not in copy.attributes:
+        return [tile.BulkCopyOp(copy.source, destination, arrive=True, **options)]
+    type_ = buffer_type(destination)
+    expect = tile.MbarrierExpectOp(full, slot, s.constant(type_.size * type_.bits // 8), arrive=True)
+    return [expect, tile.BulkCopyOp(*halves(copy, destination), multicast=BOTH_BLOCKS, **options)]
 
 
 def _is_stored(episode: Episode) -> bool:

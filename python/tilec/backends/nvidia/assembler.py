@@ -50,9 +50,15 @@ def assemble(module: ir.Module, target: Target, options: Options) -> Binary:
         )
     except RuntimeError as error:
         raise CompileError(f"LLVM cannot compile this program for {target.name}: {error}") from None
+    ptx = re.sub(r"(?m)^\s*\.file\b.*", lambda line: _without_escaped_quotes(line[0]), ptx)
     cubin, log = _run_ptxas(ptx, target, options)
     resources = {launch.entry: _resources(log, functions[launch.entry]) for launch in launches}
     return Binary(target.name, {"llir": llir, "ptx": ptx, "cubin": cubin}, launches, resources)
+
+
+def _without_escaped_quotes(line: str) -> str:
+    """ptxas 12.9 ends a string at an escaped quote, but takes its octal code."""
+    return re.sub(r"\\.", lambda escape: r"\042" if escape[0] == '\\"' else escape[0], line)
 
 
 def _run_ptxas(ptx: str, target: Target, options: Options) -> tuple[bytes, str]:

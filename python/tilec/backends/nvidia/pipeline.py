@@ -21,6 +21,7 @@ from tilec.transforms.narrow_threads import narrow_threads
 from tilec.transforms.order_blocks import order_blocks
 from tilec.transforms.overlap_gemms import overlap_gemms
 from tilec.transforms.pack_elements import pack_elements
+from tilec.transforms.pair_blocks import pair_blocks, release_to_pairs
 from tilec.transforms.passes import CLEAN_UP, upstream
 from tilec.transforms.persist_blocks import persist_blocks
 from tilec.transforms.rotate_loops import rotate_loops
@@ -68,6 +69,7 @@ PASSES = (
     # Schedule, then expand the schedule.
     schedule_pipelines,
     persist_blocks,
+    pair_blocks,
     stage_stores,
     version_masks,
     rotate_loops,
@@ -80,6 +82,7 @@ PASSES = (
     insert_barriers,
     overlap_gemms,
     take_turns,
+    release_to_pairs,
     # Lower tile ops to the code of one thread.
     guard_bounds,
     lower_parallel,

@@ -30,6 +30,7 @@ class NvidiaTarget(Target):
     dialect = "nvvm"
     warp_size = 32
     role_size = 128
+    fewest_tiles_to_pair = 1024
 
     @property
     def async_move_sizes(self) -> tuple[int, ...]:
