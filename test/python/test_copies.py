@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from harness import poisoned, random, run
 
 import tilec
 import tilec.language as T
+from harness import poisoned, random, run
 from tilec.layout import make_full_bank_swizzled_layout, make_half_bank_swizzled_layout, make_linear_layout
 
 
@@ -213,3 +213,20 @@ def test_a_bulk_add_that_tma_cannot_do_is_refused(options, message):
     with pytest.raises(tilec.CompileError, match=message) as error:
         bulk_add(**options)
     assert "use_tma=True" in str(error.value)
+
+
+def test_a_load_that_a_condition_guards_is_still_asynchronous():
+    @T.prim_func
+    def gather(A: T.Tensor((40, 64), "float16"), rows: T.Tensor((64,), "int32"), B: T.Tensor((64, 64), "float16")):
+        with T.Kernel(1):
+            tile = T.alloc_shared((16, 64), "float16")
+            for k in T.Pipelined(4, num_stages=2):
+                for i, j in T.Parallel(16, 64):
+                    row = rows[k * 16 + i]
+                    tile[i, j] = T.if_then_else(row % 3 != 0, A[row, j], 0)
+                T.copy(tile, B[k * 16, 0])
+
+    kernel = tilec.compile(gather, out_idx=-1, target="sm_80")
+    A, rows = random((40, 64), "float16"), torch.randint(40, (64,), dtype=torch.int32)
+    assert "cp.async.cg" in kernel.asm["ptx"]
+    assert torch.equal(run(kernel, A, rows), A[rows.long()] * (rows % 3 != 0)[:, None])

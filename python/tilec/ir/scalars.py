@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
@@ -13,7 +14,7 @@ from .structure import definer
 from .types import bits_of, is_float, is_narrow_float, is_signed, lanes_of, parse_type, value_name
 
 # An integer that is known now, or only at run time.
-Int = int | ir.Value
+Int: TypeAlias = int | ir.Value
 
 COMPARISONS = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 _FOLD_COMPARISON = {name: getattr(operator, name[-2:]) for name in COMPARISONS}

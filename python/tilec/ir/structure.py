@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeAlias
 
 from tilec._mlir import ir
 
-Op = ir.OpView
+Op: TypeAlias = ir.OpView
 
 
 def blocks_of(op: Op) -> list[ir.Block]:
@@ -49,6 +50,13 @@ def ancestors(op: Op) -> Iterator[Op]:
 
 def enclosing(op: Op, *names: str) -> Op | None:
     return next((ancestor for ancestor in ancestors(op) if ancestor.name in names), None)
+
+
+def kernel_of(op: Op) -> Op:
+    """The kernel that is or holds `op`."""
+    kernel = op if op.name == "tile.kernel" else enclosing(op, "tile.kernel")
+    assert kernel is not None
+    return kernel
 
 
 def is_inside(op: Op, outer: Op) -> bool:

@@ -26,6 +26,7 @@ def rebuild_access(
     elif op.name == "tile.store":
         new = tile.StoreOp(value, buffer, indices, mask=mask)
     else:
+        assert value is not None
         new = tile.AtomicOp(value.type, op.combiner, value, buffer, indices, mask=mask)
     copy_attrs(op, new, ("guarded", "eviction_policy", "order"))
     return new

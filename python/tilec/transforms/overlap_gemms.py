@@ -1,7 +1,7 @@
 """Leaves gemms in flight until something needs their result or their operands.
 
 Each gemm that an engine runs becomes `asynchronous`, and its `tile.gemm_wait` sinks as far as it can, taking the
-release of its operands with it. Where nothing else in a loop touches the accumulator, the wait sinks into the next trip:
+release of its operands with it. If nothing else in a loop touches the accumulator, the wait sinks into the next trip:
 
     for { wait full; gemm; release }  ->  for { wait full; gemm; gemm_wait 1; release the previous slot }
                                           gemm_wait 0; release the last slot

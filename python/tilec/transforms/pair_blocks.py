@@ -1,7 +1,7 @@
 """Pairs neighbouring persistent blocks that load the same tiles, so that each loads half and sends it to both.
 
-`tile-pair-blocks` puts the blocks in clusters of two and marks the copies. `tile-specialize-warps` then halves those, and
-lets a slot of their ring be refilled only when both blocks have released it, which `tile-release-to-pairs` sees to.
+`tile-pair-blocks` puts the blocks in clusters of two and marks the copies, and `tile-specialize-warps` halves those. A
+slot of their ring is refilled only when both blocks have released it, which `tile-release-to-pairs` sees to.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ def _same_in_pairs(value: ir.Value, loop: Op, tiles: int) -> bool:
 def pair_blocks(kernel: Op, target: Target) -> None:
     """Pairs neighbouring persistent blocks that load the same tiles."""
     loop = next((op for op in walk(kernel, "scf.for") if PERSISTENT in op.attributes), None)
-    if loop is None or not is_enabled(kernel, "multicast") or definer(loop.lowerBound).name != "tile.block_id":
+    if loop is None or not is_enabled(kernel, "multicast") or home_of(loop.lowerBound).name != "tile.block_id":
         return
     tiles, copies = s.known(loop.upperBound), producer_copies(kernel)
     if (

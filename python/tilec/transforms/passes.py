@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tilec._mlir import ir
 from tilec._mlir.passmanager import PassManager
 from tilec.ir.attributes import get_attr
-from tilec.ir.structure import Op, enclosing, walk
+from tilec.ir.structure import Op, kernel_of, walk
 from tilec.target import Target
 
 PassFunction = Callable[[Op, Target], None]
@@ -53,7 +53,7 @@ def upstream(pipeline: str) -> Pass:
 
 def is_enabled(op: Op, switch: str) -> bool:
     """Whether the kernel that is or holds `op` leaves one of `options.SWITCHES` on."""
-    kernel = op if op.name == "tile.kernel" else enclosing(op, "tile.kernel")
+    kernel = kernel_of(op)
     return switch not in get_attr(kernel, "disabled", ())
 
 

@@ -64,8 +64,8 @@ def select_copies(kernel: Op, target: Target) -> None:
         elif demand == "cp_async" and scopes != ("global", "shared"):
             raise PassError(copy, "an asynchronous copy goes from global to shared memory")
         elif scopes == ("shared", "global") and "combiner" not in copy.attributes:
-            if not _refusal(copy, target) and not store_refusal(kernel, root_of(copy.destination)):
-                set_attr(copy, "instruction", BULK)
+            refusal = _refusal(copy, target) or store_refusal(kernel, root_of(copy.destination))
+            set_attr(copy, "instruction", None if refusal else BULK)
     if target.has_bulk_copies:
         _select_loads(kernel, target)
 

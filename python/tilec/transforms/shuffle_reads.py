@@ -13,7 +13,7 @@ from tilec._mlir.dialects import arith, tile
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import enum_attr
-from tilec.ir.structure import Op, body_of, current_threads, enclosing, replace
+from tilec.ir.structure import Op, body_of, current_threads, kernel_of, replace
 from tilec.ir.types import buffer_type
 from tilec.layout.digits import HOLE
 from tilec.layout.layout import TileLayout
@@ -42,7 +42,7 @@ def fetch_ahead(
     type_ = buffer_type(access.buffer)._replace(shape=layout.shape)
     with ir.InsertionPoint(loop), access.op.location:
         label = f"{access.root.label.value}.fetched"
-        fetched = control.allocate(enclosing(loop, "tile.kernel"), label, type_, layout=layout)
+        fetched = control.allocate(kernel_of(loop), label, type_, layout=layout)
         values = [_follow(route, access, target) for route in routes]
         for slot, number in enumerate(taken):
             tile.store_slot(values[number], fetched, s.constant(slot))

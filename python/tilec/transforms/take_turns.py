@@ -46,7 +46,7 @@ def take_turns(kernel: Op, target: Target) -> None:
             turns = new_mbarriers(kernel, "turns", teams, target.role_size // target.warp_size)
             phases = new_counter(kernel, "turns.phase")
             with at_start(body_of(enclosing(loop, "tile.threads"))):
-                team = s.div(s.sub(s.thread_id(), threads.start), target.role_size)
+                team = s.value_of(s.div(s.sub(s.thread_id(), threads.start), target.role_size))
                 # The shuffle changes nothing, but shows the assembler that a warp's lanes wait together.
                 team = tile.shuffle(team.type, enum_attr("shuffle", "index"), team, s.constant(0), target.warp_size)
                 successor = s.rem(s.add(team, 1), teams)

@@ -65,7 +65,7 @@ def _run_ptxas(ptx: str, target: Target, options: Options) -> tuple[bytes, str]:
     with tempfile.TemporaryDirectory(prefix="tilec-") as folder:
         source, output = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
         source.write_text(ptx, encoding="utf-8")
-        command = [_toolkit_file("bin/ptxas"), f"-arch={target.name}", "-v", "-lineinfo", *options.assembler_flags]
+        command = [str(_toolkit_file("bin/ptxas")), f"-arch={target.name}", "-v", "-lineinfo", *options.assembler_flags]
         run = subprocess.run([*command, source, "-o", output], capture_output=True, text=True, errors="replace")
         if run.returncode:
             raise CompileError(f"ptxas refused the program for {target.name}:\n{run.stderr.strip()}")
@@ -81,7 +81,8 @@ def _resources(log: str, function: Op) -> KernelResources:
     if spilled or local:
         remark(
             function,
-            f"'{name}' keeps {local} bytes in local memory, with {spilled} bytes of spills; try smaller tiles or more threads",
+            f"'{name}' keeps {local} bytes in local memory, with {spilled} bytes of spills; "
+            "try smaller tiles or more threads",
         )
     for line in log.splitlines():
         if "(C75" in line and ("function" not in line or f"'{name}'" in line):

@@ -16,6 +16,7 @@ from tilec.transforms.lower_memory import lower_memory
 from tilec.transforms.lower_narrow_floats import lower_narrow_floats
 from tilec.transforms.lower_parallel import lower_parallel
 from tilec.transforms.lower_reductions import lower_reductions
+from tilec.transforms.mask_loads import mask_loads
 from tilec.transforms.materialize_layouts import materialize_layouts
 from tilec.transforms.narrow_threads import narrow_threads
 from tilec.transforms.order_blocks import order_blocks
@@ -57,6 +58,7 @@ PASSES = (
     balance_blocks,
     order_blocks,
     fuse_clears,
+    mask_loads,
     split_buffers,
     # Select instructions.
     select_gemms,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, nvvm, tile
 from tilec.ir import scalars as s
-from tilec.ir.structure import Op, at_start, body_of, enclosing
+from tilec.ir.structure import Op, at_start, body_of, kernel_of
 from tilec.ir.types import parse_type
 from tilec.ir.windows import scope_of
 from tilec.transforms.lower_memory import pointer_type
@@ -34,7 +34,7 @@ def address(buffer: ir.Value, indices: Sequence[s.Int], unswizzled: bool = False
 
 def warp_index(op: Op) -> ir.Value:
     """This thread's warp, built at the top of the kernel that is or holds `op`."""
-    kernel = op if op.name == "tile.kernel" else enclosing(op, "tile.kernel")
+    kernel = kernel_of(op)
     with at_start(body_of(kernel)):
         warp = s.div(s.thread_id(), WARP)
         if kernel.threads.value % WARP:

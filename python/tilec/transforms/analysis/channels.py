@@ -60,7 +60,7 @@ def _overwrite_by(access: Access) -> Op | None:
         return None
     if op.name in ("tile.copy", "tile.fill", "tile.reduce"):
         fill = op if window_of(access.buffer).is_whole else None
-    elif op.name == "tile.store" and op.mask is None and (loop := parent_of(op)).name == "tile.parallel":
+    elif op.name == "tile.store" and op.mask is None and (loop := parent_of(op)) and loop.name == "tile.parallel":
         touched = touched_by(op, loop)
         whole = touched is not None and not touched.serial and covers(touched.elements, window_of(op.buffer).type.size)
         fill = loop if whole and "asynchronous" not in loop.attributes else None

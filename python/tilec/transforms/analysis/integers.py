@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tilec._mlir import ir
 from tilec.ir.attributes import get_attr
 from tilec.ir.scalars import COMPARISONS, Int, known
-from tilec.ir.structure import Op, ancestors, current_threads, definer, enclosing, home_of, statement_in, users
+from tilec.ir.structure import Op, ancestors, current_threads, definer, home_of, statement_in, users
 
 
 class Bounds(NamedTuple):
@@ -99,7 +99,7 @@ class Integers:
         if definer(value) is None and home.name == "scf.for":
             found.append(("slt", home.upperBound))
         if definer(value) is not None and home.name == "tile.block_id":
-            grid = enclosing(home, "tile.kernel").grid
+            grid = _grid_round(home)
             found += [("slt", grid[home.axis.value])] if home.axis.value < len(grid) else []
         for user in users(value):
             if user.name == "arith.cmpi" and user.lhs == value and _holds_at(user.result, op):
@@ -123,7 +123,7 @@ class Integers:
             threads = current_threads(op)
             return Bounds(threads.start, threads.stop - 1)
         if name == "tile.block_id":
-            grid = enclosing(op, "tile.kernel").grid
+            grid = _grid_round(op)
             return Bounds(0, max(self.bounds(grid[op.axis.value]).high - 1, 0) if op.axis.value < len(grid) else 0)
         if name == "tile.resident_blocks":
             return Bounds(1, 1 << 16)
@@ -142,6 +142,10 @@ class Integers:
         if op.name.startswith("arith.") and len(op.operands) == 2 and name not in ("cmpi", "cmpf"):
             return _binary(name, self.bounds(op.operands[0]), self.bounds(op.operands[1]))
         return None
+
+
+def _grid_round(op: Op) -> list[ir.Value]:
+    return list(next(outer for outer in ancestors(op) if outer.name == "tile.kernel").grid)
 
 
 def _binary(name: str, a: Bounds, b: Bounds) -> Bounds | None:

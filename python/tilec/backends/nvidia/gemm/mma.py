@@ -9,7 +9,7 @@ from tilec._mlir.dialects import arith, llvm, nvvm, vector
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
-from tilec.ir.structure import enclosing
+from tilec.ir.structure import kernel_of
 from tilec.ir.types import BufferType, bits_of, parse_type
 from tilec.layout import memory
 from tilec.layout.layout import TileLayout
@@ -98,7 +98,7 @@ class Mma(GemmImplementation):
         clear_if(gemm.op.clear, result)
         # One step's B registers are loaded once, and serve every tile along M.
         held = BufferType((tiling.n_tiles, b.along_k), b.register, "local")
-        held = control.allocate(enclosing(gemm.op, "tile.kernel"), "B registers", held)
+        held = control.allocate(kernel_of(gemm.op), "B registers", held)
         together = 2 if tiling.n_tiles % 2 == 0 and b.along_k < 4 else 1
         with control.unrolled(depth // instruction.depth) as step:
             with control.unrolled(tiling.n_tiles // together) as group:

@@ -12,7 +12,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm, nvvm, vector
 from tilec.ir import control
 from tilec.ir import scalars as s
-from tilec.ir.structure import enclosing
+from tilec.ir.structure import kernel_of
 from tilec.ir.types import BufferType, parse_type
 from tilec.layout import memory
 from tilec.layout.digits import Digit
@@ -94,9 +94,7 @@ class VoltaMma(GemmImplementation):
         b = _Reader(gemm, gemm.b, gemm.n, tiling.columns * tiling.n_teams > gemm.n, column, s.rem(thread, 4))
         clear_if(gemm.op.clear, result)
         n_tiles = tiling.columns // _SIDE
-        held = control.allocate(
-            enclosing(gemm.op, "tile.kernel"), "B registers", BufferType((n_tiles, 4), "f16", "local")
-        )
+        held = control.allocate(kernel_of(gemm.op), "B registers", BufferType((n_tiles, 4), "f16", "local"))
         with control.unrolled(_padded_k(gemm) // _DEPTH) as step:
             with control.unrolled(n_tiles) as n:
                 control.store(b.elements(n, step), held, [n, 0])

@@ -7,7 +7,7 @@ from tilec._mlir.dialects import llvm, nvvm
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
-from tilec.ir.structure import enclosing
+from tilec.ir.structure import kernel_of
 from tilec.ir.types import BufferType, buffer_type, parse_type
 from tilec.ir.windows import root_of
 from tilec.layout import memory
@@ -158,9 +158,7 @@ class Wgmma(GemmImplementation):
 def _hold_metadata(gemm: Gemm, tiling: Tiling, first_row: s.Int) -> ir.Value:
     """Loads the metadata registers, by tile along M and step along K. None may be written after the fence."""
     steps, thread = gemm.k // _depth(gemm), s.thread_id()
-    held = control.allocate(
-        enclosing(gemm.op, "tile.kernel"), "metadata", BufferType((tiling.m_tiles, steps), "i32", "local")
-    )
+    held = control.allocate(kernel_of(gemm.op), "metadata", BufferType((tiling.m_tiles, steps), "i32", "local"))
     first_row = s.add(first_row, s.mul(s.rem(s.div(thread, ptx.WARP), 4), WARP_ROWS))
     with control.unrolled(tiling.m_tiles) as m, control.unrolled(steps) as step:
         row = s.add(first_row, s.mul(m, tiling.tile_rows))
