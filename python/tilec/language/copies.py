@@ -11,6 +11,7 @@ from tilec.ir import control
 from tilec.ir.attributes import set_attr
 from tilec.ir.structure import current_threads
 
+from .allocation import allocate
 from .arithmetic import as_constant, cast, if_then_else
 from .buffers import Region, as_region
 from .emission import emit, evaluated
@@ -173,6 +174,13 @@ def transpose(src: Any, dst: Any, annotations: Annotations = None) -> None:
     read, written = Window.of(source, "T.transpose"), Window.of(target, "T.transpose")
     if len(source.shape) < 2 or target.shape != (*source.shape[:-2], source.shape[-1], source.shape[-2]):
         raise error(f"T.transpose from {source} to {target}: the last two extents must be exchanged")
+    if source.buffer.root is target.buffer.root:
+        # Everything must be read before anything is written.
+        space = "local" if is_per_thread(source, target) else "fragment"
+        held = allocate(target.shape, target.dtype, space, f"{source.buffer.name}_transposed")
+        transpose(source, held)
+        copy(held, target)
+        return
     with each_element(written, is_per_thread(source, target), "T.transpose") as indices:
         swapped = indices if 1 in source.shape[-2:] else [*indices[:-2], indices[-1], indices[-2]]
         write(written, indices, lambda: read.read(swapped))

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import math
+
+from tilec.ir.control import UNROLL
 
 from .allocation import allocate, new_variable
 from .arithmetic import as_constant, as_integer, cast, if_then_else
 from .buffers import Buffer
 from .emission import evaluated
 from .expr import BOOL, UINT32, Expr, Index, Scalar
-from .flow import when
+from .flow import counting, when
 from .functions import cos, log, sin, sqrt
 from .launches import get_block_binding, get_thread_binding, get_thread_extent
 from .options import one_of
@@ -45,24 +46,29 @@ class Generator:
         }
 
     def refill(self) -> None:
-        words, key = _halves(_value(self.position) >> 2) + _halves(_value(self.stream)), _halves(_value(self.key))
-        for _ in range(_ROUNDS):
+        self._store(_halves(_value(self.position) >> 2) + _halves(_value(self.stream)))
+        first_key = _halves(_value(self.key))
+        with counting(0, _ROUNDS, 1, {UNROLL: True}) as number:
+            words = self._words()
+            key = [half + cast(number, UINT32) * cast(step, UINT32) for half, step in zip(first_key, _KEY_STEPS)]
             first, second = (
                 _halves(evaluated(cast(word, "uint64") * cast(multiplier, "uint64")))
                 for word, multiplier in zip(words[::2], _MULTIPLIERS)
             )
-            words = [second[1] ^ words[1] ^ key[0], second[0], first[1] ^ words[3] ^ key[1], first[0]]
-            key = [evaluated(half + cast(step, UINT32)) for half, step in zip(key, _KEY_STEPS)]
+            self._store([second[1] ^ words[1] ^ key[0], second[0], first[1] ^ words[3] ^ key[1], first[0]])
+
+    def _words(self) -> list[Expr]:
+        return [evaluated(self.block.load((place,))) for place in range(4)]
+
+    def _store(self, words: list[Expr]) -> None:
         for place, word in enumerate(words):
             self.block.store((place,), word)
 
     def draw(self) -> Expr:
-        position = _value(self.position)
+        position, (word, *others) = _value(self.position), self._words()
         # Constant indices keep the block in registers.
-        words: list[Expr] = [evaluated(self.block.load((place,))) for place in range(4)]
-        word = evaluated(
-            functools.reduce(lambda rest, n: if_then_else(position & 3 == n, words[n], rest), (2, 1, 0), words[3])
-        )
+        for place, other in enumerate(others, 1):
+            word = evaluated(if_then_else(position & 3 == place, other, word))
         self.position.store((0,), position + 1)
         with when(position & 3 == 3):
             self.refill()

@@ -1,8 +1,8 @@
 """Reducers, which accumulate across the iterations of parallel loops.
 
 An update goes to a partial result that only its iteration touches: a fragment with one element for each iteration.
-Finalising reduces those fragments into the reducer. An update whose indices are more than loop variables and constants
-goes instead to a shared tile, atomically.
+Finalising reduces those fragments into the reducer. An update whose indices are more than loop variables and constants,
+or whose loop is too large for registers, goes instead to a shared tile, atomically.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.ir.attributes import enum_attr
-from tilec.ir.structure import Op, body_of, home_of
+from tilec.ir.structure import Op, body_of, current_threads, home_of
 from tilec.ir.types import parse_type
 
 from .allocation import allocate
@@ -25,7 +25,7 @@ from .atomics import update_element
 from .buffers import Buffer, Region
 from .copies import copy, fill
 from .emission import emit
-from .expr import Call, Const, Element, Expr, Index, Scalar, Value
+from .expr import INT32, Call, Const, Element, Expr, Index, Scalar, Value
 from .functions import max_value, min_value
 from .loops import parallel_nest
 from .options import Annotations, merged, one_of
@@ -35,8 +35,9 @@ from .reductions import combined
 from .trace import collective, in_kernel
 
 _COMBINERS = {"sum": "add", "max": "max", "min": "min", "bitand": "and", "bitor": "or", "bitxor": "xor"}
-# The longest serial loop whose variable still gets an axis of a partial result.
-_MOST_TRIPS = 32
+# The most elements of a partial result for each thread; and in all, if a serial loop's variable gives it an axis.
+_MOST_REGISTERS = 256
+_MOST_WITH_SERIAL_AXIS = 4096
 
 
 class _Partial(NamedTuple):
@@ -137,8 +138,8 @@ class Reducer(Buffer):
 
     def _in_fragment(self, loop: Op, indices: list[Expr]) -> tuple[Buffer, list[Expr]] | None:
         """The partial result for these indices and this iteration's place in it, if a fragment will do."""
-        scope, dtype = in_kernel("a reducer")[0].scope, as_expr(0).dtype
-        place: list[Expr] = [Value(argument, dtype, scope) for argument in body_of(loop).arguments]
+        scope = in_kernel("a reducer")[0].scope
+        place: list[Expr] = [Value(argument, INT32, scope) for argument in body_of(loop).arguments]
         handles, shape = list(body_of(loop).arguments), list(loop.extents)
         sources: list[int | Const] = []
         for index, extent in zip(indices, self.shape):
@@ -149,7 +150,8 @@ class Reducer(Buffer):
                 return None
             if index.handle not in handles:
                 low, high = index.bounds
-                if home_of(index.handle).name != "scf.for" or low < 0 or high >= _MOST_TRIPS:
+                is_small = math.prod(shape) * (high + 1) <= _MOST_WITH_SERIAL_AXIS
+                if home_of(index.handle).name != "scf.for" or low < 0 or not is_small:
                     return None
                 handles.append(index.handle)
                 shape.append(int(high) + 1)
@@ -157,6 +159,8 @@ class Reducer(Buffer):
             sources.append(handles.index(index.handle))
             if shape[handles.index(index.handle)] > extent:
                 return None
+        if math.prod(shape) > _MOST_REGISTERS * len(current_threads(loop)):
+            return None
         return self._partial((loop, tuple(shape), *map(_source_key, sources)), shape, tuple(sources), "fragment"), place
 
     def _absorb(self, partial: _Partial) -> None:

@@ -64,8 +64,9 @@ def outline(kernel: Op, describe: Callable[[Op], TensorMapPlan], descriptor_attr
     captured = _sink_host_code(kernel, set(descriptors))
     types = [pointer_type("global") if str(value.type) == "!tile.ptr" else value.type for value in captured]
     types += [pointer_type("local")] * len(maps)
-    grid = [host_expression(extent) for extent in kernel.grid] + [1, 1]
-    if None in grid:
+    grid = [extent for extent in map(host_expression, kernel.grid) if extent is not None] + [1, 1]
+    cluster = (*get_attr(kernel, "cluster", ()), 1, 1, 1)
+    if len(grid) != len(kernel.grid) + 2:
         raise PassError(kernel, "the grid must be integer arithmetic on the program's sizes and scalar parameters")
     plan = LaunchPlan(
         kernel.label.value,
@@ -73,7 +74,7 @@ def outline(kernel: Op, describe: Callable[[Op], TensorMapPlan], descriptor_attr
         kernel.threads.value,
         get_attr(kernel, "shared_bytes", 0),
         (*(value.arg_number for value in captured), *maps),
-        (*get_attr(kernel, "cluster", ()), 1, 1, 1)[:3],
+        (cluster[0], cluster[1], cluster[2]),
         ranges,
         cooperative="cooperative" in kernel.attributes,
         dependent="dependent" in kernel.attributes,

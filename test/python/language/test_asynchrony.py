@@ -51,6 +51,28 @@ def test_producer_and_consumer_by_warp_group():
     assert_equal(C, A.float() @ B.float())
 
 
+def test_ordinary_stores_are_fenced_for_another_roles_gemm():
+    def body(A, B, C):
+        a, b = T.alloc_shared((64, 64), T.float16), T.alloc_shared((64, 64), T.float16)
+        c, full, empty = T.alloc_fragment((64, 64), T.float32), T.alloc_barrier(128), T.alloc_barrier(128)
+        with T.ws(1):
+            for k in range(STEPS):
+                T.barrier_wait(empty, k % 2 ^ 1)
+                T.copy(A[0, k * 64], a)
+                T.copy(B[k * 64, 0], b)
+                T.barrier_arrive(full)
+        with T.ws(0):
+            for k in range(STEPS):
+                T.barrier_wait(full, k % 2)
+                T.gemm(a, b, c, clear_accum=k == 0)
+                T.barrier_arrive(empty)
+            T.copy(c, C)
+
+    A, B, C = operands()
+    run(body, A, B, C, threads=256)
+    assert_equal(C, A.float() @ B.float())
+
+
 def three_roles(consumer_registers):
     def body(A, B, C):
         a, b = T.alloc_shared((2, 128, 64), T.float16), T.alloc_shared((2, 64, 64), T.float16)
@@ -186,6 +208,35 @@ def test_moves_signal_an_mbarrier():
     assert_equal(Out, A.flip(0))
 
 
+def test_a_role_gathers_the_operand_of_gemms_that_stay_in_flight():
+    def body(A, Rows, B, C):
+        a, b = T.alloc_shared((2, 64, 64), T.float16), T.alloc_shared((64, 64), T.float16)
+        c, tx = T.alloc_fragment((64, 64), T.float32), T.get_thread_binding()
+        full, empty = T.alloc_barrier([128, 128]), T.alloc_barrier([128, 128])
+        T.copy(B, b)
+        if tx < 128:
+            T.clear(c)
+            for k in range(4):
+                T.barrier_wait(full[k % 2], k // 2)
+                T.wgmma_gemm(a[k % 2, :, :], b, c, transpose_B=True)
+                T.wait_wgmma(1)
+                if k > 0:
+                    T.barrier_arrive(empty[(k - 1) % 2])
+            T.wait_wgmma(0)
+            T.copy(c, C)
+        else:
+            for k in range(4):
+                T.barrier_wait(empty[k % 2], k // 2 ^ 1)
+                for i, j in T.Parallel(64, 8):
+                    T.ptx_cp_async(T.access_ptr(a[k % 2, i, j * 8]), T.access_ptr(A[Rows[k * 64 + i], j * 8]), 8)
+                T.cp_async_barrier_noinc(full[k % 2])
+
+    A, B = (torch.randint(-3, 4, (rows, 64)).half() for rows in (90, 64))
+    Rows, C = torch.randint(0, 90, (256,), dtype=torch.int32), poisoned((64, 64))
+    run(body, A, Rows, B, C, threads=256)
+    assert_equal(C, A[Rows].float().view(4, 64, 64).sum(0) @ B.float().T)
+
+
 def test_each_warp_issues_its_own_copy():
     def body(A, Out):
         tile, landed, warp = T.alloc_shared((4, 8, 32), T.float32), T.alloc_barrier(128), T.get_warp_idx()
@@ -227,6 +278,24 @@ def test_blocks_exchange_data_across_grid_barriers():
     X = random((4, 64))
     assert_equal(harness.run(rotate, X, 3), X.roll(-3, 0).flip(1))
     assert [launch.cooperative for launch in rotate.compile(X, 3).binary.launches] == [False, True]
+
+
+@pytest.mark.full
+def test_no_load_runs_ahead_of_a_grid_barrier():
+    def body(A, Published, Out):
+        a, c, block = T.alloc_shared((64, 64), T.float16), T.alloc_fragment((64, 64), T.float32), T.get_block_binding()
+        T.copy(A[block * 64, 0], a)
+        T.copy(a, Published[block * 64, 0])
+        T.sync_grid()
+        for k in T.Pipelined(3, num_stages=2):
+            T.copy(Published[k * 64, 0], a)
+            T.gemm(a, a, c, clear_accum=k == 0)
+        T.copy(c, Out[block, :, :])
+
+    A, Out = torch.randint(-3, 4, (192, 64)).half(), poisoned((3, 64, 64))
+    run(body, A, poisoned((192, 64), "float16"), Out, grid=(3,))
+    tiles = A.float().view(3, 64, 64)
+    assert_equal(Out, (tiles @ tiles).sum(0))
 
 
 @pytest.mark.parametrize("target", ["sm_90a", pytest.param("sm_80", marks=pytest.mark.full)])

@@ -112,7 +112,7 @@ def assert_doubles(function):
     ids=["bom-tabs-crlf", "declared-encoding"],
 )
 def test_files_as_other_editors_write_them(tmp_path, data):
-    assert_doubles(imported(tmp_path / "données 100%s" / "核.py", data))
+    assert_doubles(imported(tmp_path / 'données "100%s"' / "核.py", data))
 
 
 def test_a_file_that_is_edited_after_its_import(tmp_path):

@@ -94,6 +94,19 @@ def test_scans_of_a_window():
     assert_equal(A, expected)
 
 
+@pytest.mark.parametrize("scope", ["shared", "local.fragment"])
+def test_a_transpose_in_place(scope):
+    def body(A):
+        tile = T.alloc_buffer((32, 32), T.float32, scope)
+        T.copy(A, tile)
+        T.transpose(tile, tile)
+        T.copy(tile, A)
+
+    expected = (A := random((32, 32))).T.clone()
+    run(body, A)
+    assert_equal(A, expected)
+
+
 def test_atomics_are_widened_only_where_they_may_be():
     def body(A, Pairs, Halves, Short):
         for i in T.Parallel(256):

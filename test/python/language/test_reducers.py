@@ -68,6 +68,24 @@ def test_seeds_conditions_and_any_index():
     assert Count.item() == 116
 
 
+@pytest.mark.full
+def test_dynamic_extents_and_a_loop_too_large_for_registers():
+    def body(A, N, Out):
+        total = T.alloc_reducer((4, 8), T.int32)
+        T.clear(total)
+        for k in range(3):
+            for i, j in T.Parallel(8, T.min(N[0], 50)):
+                total[k, i] += A[i, j] * k
+        for i, j in T.Parallel(8, 1100):
+            total[3, i] += A[i, j]
+        T.finalize_reducer(total)
+        T.copy(total, Out)
+
+    A, Out = random((8, 1100), "int32"), poisoned((4, 8), "int32")
+    run(body, A, torch.tensor([37], dtype=torch.int32), Out, threads=32)
+    assert_equal(Out, torch.stack([*(A[:, :37].sum(1) * k for k in range(3)), A.sum(1)]))
+
+
 def test_finalising_in_a_loop_gives_running_totals():
     def body(A, Out):
         total = T.alloc_reducer((1,), T.int32)
