@@ -528,3 +528,32 @@ def test_a_tile_operation_on_a_different_part_for_each_thread_is_refused():
 
     with pytest.raises(tilec.CompileError, match="each names another part of 'A'"):
         tilec.compile(rows, target="sm_80")
+
+
+def test_a_histogram_in_a_fragment():
+    @T.prim_func
+    def histogram(A: T.Tensor((256,), "int32"), B: T.Tensor((5,), "int32")):
+        with T.Kernel(1):
+            counts = T.alloc_fragment((5,), "int32")
+            T.clear(counts)
+            for i in T.Parallel(256):
+                counts[A[i] % 5] += 1
+            T.copy(counts, B)
+
+    A = random(256, "int32")
+    assert_equal(result(histogram, A, shape=(5,), dtype="int32"), torch.bincount(A % 5))
+
+
+def test_a_fragment_far_larger_than_the_registers_is_not_unrolled():
+    @T.prim_func
+    def row_sums(A: T.Tensor((96, 1024), "float32"), B: T.Tensor((96,), "float32")):
+        with T.Kernel(1, threads=32):
+            f, sums = T.alloc_fragment((96, 1024), "float32"), T.alloc_fragment((96,), "float32")
+            T.copy(A, f)
+            T.reduce_sum(f, sums, dim=1)
+            T.copy(sums, B)
+
+    A, B, kernel = whole_numbers((96, 1024)), poisoned(96), tilec.compile(row_sums, target="sm_80")
+    assert kernel.asm["ptx"].count("ld.global") < 100
+    run(kernel, A, B)
+    assert_equal(B, A.sum(1))

@@ -206,3 +206,20 @@ def test_a_choice_between_a_load_and_zero_is_still_an_asynchronous_move(fill):
     run(kernel, 11, A, B)
     assert_equal(B.view(torch.int32), A.where(torch.arange(16)[:, None] < 11, fill).view(torch.int32))
     assert ("cp.async.c" in kernel.asm["ptx"].replace("cp.async.commit", "")) == (str(fill) == "0.0")
+
+
+@pytest.mark.parametrize("allocate", [T.alloc_shared, T.alloc_fragment])
+def test_a_vectorized_loop_inside_a_parallel_one(allocate):
+    @T.prim_func
+    def pairs(A: T.Tensor((1024,), "float32"), S: T.Tensor((512,), "float32"), B: T.Tensor((1024,), "float32")):
+        with T.Kernel(1):
+            scales = allocate((512,), "float32")
+            T.copy(S, scales)
+            for i in T.Parallel(512):
+                scale = scales[i]
+                for m in T.vectorized(2):
+                    B[i * 2 + m] = A[i * 2 + m] * S[(i * 2 + m) // 2] * scale
+
+    A, S, B = random(1024), random(512), poisoned(1024)
+    run(compiled(pairs), A, S, B)
+    assert_equal(B, A * S.repeat_interleave(2) * S.repeat_interleave(2))

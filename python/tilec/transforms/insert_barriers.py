@@ -69,7 +69,9 @@ class Pending(NamedTuple):
     stores: frozenset[tuple[Touch, int]] = frozenset()
 
     def __or__(self, other: Pending) -> Pending:
-        return Pending(*(a | b for a, b in zip(self, other)))
+        return Pending(
+            self.unsynchronized | other.unsynchronized, self.unfenced | other.unfenced, self.stores | other.stores
+        )
 
 
 @dataclass
@@ -94,7 +96,7 @@ def _global_touches(kernel: Op, target: Target) -> dict[Op, list[Touch]]:
     """Each tensor stands for one byte below shared memory."""
     touches: dict[Op, list[Touch]] = {}
     for number, accesses in enumerate(by_root(accesses_in(kernel, "global")).values()):
-        found = []
+        found: list[tuple[Op, Touch]] = []
         for access in accesses:
             loop, threads = enclosing(access.op, "tile.parallel"), current_threads(access.op)
             whole_warps = threads.start % target.warp_size == threads.stop % target.warp_size == 0
@@ -131,7 +133,7 @@ class _Planner:
         return self._touches[op]
 
     def _touches_of(self, accesses: list[Access]) -> list[Touch]:
-        found = set()
+        found: set[Touch] = set()
         for access in accesses:
             op = access.op
             if access.scope != "shared":
@@ -205,6 +207,10 @@ class _Planner:
 
     def _statement(self, op: Op, state: Pending) -> Pending:
         name = op.name
+        if name in ("tile.mbarrier_arrive", "tile.cluster_arrive") or (
+            name == "tile.barrier" and "key" in op.attributes
+        ):
+            self._fence_for_other_roles(op, state)
         if name == "tile.barrier":
             covers_range = get_attr(op, "count", len(current_threads(op))) >= len(current_threads(op))
             state = self._apply(self.needs.get(op), state)
@@ -219,10 +225,7 @@ class _Planner:
             return state._replace(stores=frozenset((touch, min(age + 1, _OLDEST)) for touch, age in state.stores))
         if name == "tile.copy_wait":
             return self._apply(Needs(wait=op.pending.value), state) if get_attr(op, "bulk") else self._landed(op, state)
-        if name == "tile.mbarrier_arrive":
-            released = [_touch(root_of(buffer), "write") for buffer in op.releases]
-            if any(touch.overlaps(other) for touch in state.unfenced for other in released):
-                self.needs.setdefault(op, Needs()).fence = True
+        if name in ("tile.mbarrier_arrive", "tile.cluster_arrive"):
             return self._apply(self.needs.get(op), state)
         touches = self.touches(op)
         if not touches:
@@ -235,6 +238,15 @@ class _Planner:
             self.unsafe[op] = None
         # What an asynchronous move writes counts from the wait that covers it.
         return self._record(self._touches_of([a for a in accesses_in(op) if not _lands_later(a)]), state)
+
+    def _fence_for_other_roles(self, arrival: Op, state: Pending) -> None:
+        """The threads that wait for an arrival may hand what was done before it to an engine."""
+        released = [_touch(root_of(buffer), "write") for buffer in getattr(arrival, "releases", ())]
+        # An arrival that names its buffers is the compiler's own, and speaks of nothing else.
+        ahead = released or self._engine_touches
+        earlier = [touch for touch in state.unfenced if released or touch.kind != "read"]
+        if any(touch.overlaps(other) for touch in earlier for other in ahead):
+            self.needs.setdefault(arrival, Needs()).fence = True
 
     def _landed(self, wait: Op, state: Pending) -> Pending:
         roots = [*map(root_of, wait.buffers)] or self._moved_into

@@ -35,7 +35,7 @@ from .analysis.evaluation import leaves, static_range
 from .analysis.lanes import WIDEST, Lanes
 from .materialize_layouts import is_local, layout_of
 from .passes import kernel_pass
-from .positions import Placement, look_up
+from .positions import Placement, look_up, over_slots
 from .shuffle_reads import fetch_ahead, routes_of
 from .vectorize import Body, Loop, find_moves
 
@@ -157,13 +157,15 @@ def _lower(op: Op, target: Target) -> None:
     if "asynchronous" in op.attributes:
         loop.moves = find_moves([access.op for access in accesses_in(op, "shared") if access.op.name == "tile.store"])
     tables, thread = _slot_tables(op, layout), s.thread_id()
-    run = 1 if get_attr(op, "coalesced_width") == 1 else run
+    has_own_vectors = not tables and any(control.VECTORIZE in inner.attributes for inner in walk(op, "scf.for"))
+    run = 1 if has_own_vectors or get_attr(op, "coalesced_width") == 1 else run
     width = _width(loop, run, {access: _by_loop_slot(slots) for access, (slots, _) in tables.items()})
     vectors = layout.extent // width
     with control.when(_holds(predicate, thread, threads)):
         placement = Placement(layout, thread, np.array(threads) if predicate is None else predicate.threads)
-        in_full = tables or vectors <= _MOST_VECTORS
-        with control.unrolled(vectors) if in_full else control.loop(0, vectors, unroll=4) as number:
+        with (
+            over_slots(vectors) if tables or vectors <= _MOST_VECTORS else control.loop(0, vectors, unroll=4) as number
+        ):
 
             def slot_of(access: Op, lane: int, value_of: Callable[[ir.Value], ir.Value]) -> s.Int:
                 slots, serial = tables[access]
@@ -189,6 +191,9 @@ def _vectorize_serial(op: Op, target: Target) -> bool:
     trips, index = static_range(op), op.induction_variable
     has_slots = walk(op, "tile.load_slot", "tile.store_slot")
     if not trips or trips != range(len(trips)) or has_slots or walk(op, "tile.barrier") or len(op.results):
+        return False
+    # The parallel loop round this one may have been vectorized already.
+    if any(isinstance(value.type, ir.VectorType) for inner in walk(op) for value in (*inner.operands, *inner.results)):
         return False
     loop = Loop(op, Lanes(op, [index], [len(trips)], 0), target)
     width = _width(loop, loop.lanes.limit, {})

@@ -8,7 +8,6 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
-from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import enum_attr, get_attr
 from tilec.ir.structure import Op, current_threads, walk
@@ -19,7 +18,7 @@ from tilec.target import Target
 
 from .materialize_layouts import layout_of
 from .passes import kernel_pass
-from .positions import Placement, look_up
+from .positions import Placement, look_up, over_slots
 
 
 def identity(combiner: str, element: str) -> ir.Value:
@@ -53,15 +52,15 @@ def _lower(op: Op, target: Target) -> None:
     plan = plan_reduction(layout, op.axis.value, threads, target.warp_size)
     combiner, element = get_attr(op, "combiner"), source.type.element
     type_, nothing = parse_type(value_name(element)), identity(combiner, element)
-    with control.unrolled(plan.partial.extent) as slot:
+    with over_slots(plan.partial.extent) as slot:
         tile.store_slot(nothing, result, s.value_of(slot))
     placement = Placement(layout, s.thread_id(), np.array(threads))
-    with control.unrolled(layout.extent) as slot:
+    with over_slots(layout.extent) as slot:
         value, is_element = tile.load_slot(type_, source.buffer, s.value_of(slot)), placement.element(slot)[1]
         value = value if is_element is None else arith.select(is_element, value, nothing)
         into = s.value_of(look_up(plan.slots, [slot]))
         tile.store_slot(s.combine(combiner, element, tile.load_slot(type_, result, into), value), result, into)
-    with control.unrolled(plan.partial.extent) as slot:
+    with over_slots(plan.partial.extent) as slot:
         value = tile.load_slot(type_, result, s.value_of(slot))
         for mask in plan.lane_masks:
             other = tile.shuffle(value.type, enum_attr("shuffle", "xor"), value, s.constant(mask), target.warp_size)

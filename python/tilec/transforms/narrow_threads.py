@@ -90,6 +90,9 @@ def _check_collectives(kernel: Op) -> None:
     """Refuses a collective op that its threads would not all reach, or would give different operands."""
     values = ThreadValues(kernel)
     for op in walk(kernel, *COLLECTIVE_OPS):
+        if "group" in op.attributes:
+            # Each group of threads issues a copy of its own.
+            continue
         threads = current_threads(op)
         for outer in ancestors(op):
             if any(values.differs(control, threads) for control in controls_of(outer)):

@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
+from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.types import parse_type
 from tilec.layout.digits import HOLE, Digit, Table, axis_coordinates, weighted
 from tilec.layout.layout import TileLayout
+
+_MOST_UNROLLED = 512
+
+
+def over_slots(count: int) -> AbstractContextManager[s.Int]:
+    """Counts through a thread's slots, in a loop that is unrolled unless no register file could hold them."""
+    return control.unrolled(count) if count <= _MOST_UNROLLED else control.loop(0, count)
 
 
 def look_up(table: Table, indices: Sequence[s.Int]) -> s.Int:
@@ -24,7 +33,7 @@ def look_up(table: Table, indices: Sequence[s.Int]) -> s.Int:
         return max(int(table.max()), 0)
     start = int(table.flat[0])
     steps = [int(table.take(min(1, n - 1), axis).flat[0]) - start for axis, n in enumerate(table.shape)]
-    fitted = start + sum(step * grid for step, grid in zip(steps, np.indices(table.shape, sparse=True)))
+    fitted = start + np.tensordot(steps, np.indices(table.shape), axes=1)
     if ((fitted == table) | (table == HOLE)).all() and fitted.min() >= 0 and fitted.max() <= table.max():
         return s.add(start, *map(s.mul, indices, steps))
     return _entry(np.maximum(table, 0), s.linearize(indices, table.shape))

@@ -18,7 +18,7 @@ from .passes import module_pass
 def simplify_division(module: Op, target: Target) -> None:
     """Turns flooring division into unsigned division or shifts where the signs are known."""
     integers = Integers()
-    plans = []
+    plans: list[tuple[Op, str, int | None]] = []
     for op in walk(module, "arith.subi", "arith.floordivsi"):
         divides = op.name == "arith.floordivsi"
         operands = tuple(op.operands) if divides else floor_remainder(op)

@@ -211,7 +211,7 @@ class Body:
 
 def find_moves(stores: list[Op]) -> dict[Op, Op]:
     """The stores that only pass on what a load from global memory gave, each with that load."""
-    moves = {}
+    moves: dict[Op, Op] = {}
     for store in stores:
         load = definer(store.value)
         if load is not None and load.name == "tile.load" and scope_of(load.buffer) == "global":

@@ -8,6 +8,7 @@ Program `k` of a run has the seed `seed + k`, so `--programs 1 --seed S` repeats
 import argparse
 import ast
 import contextlib
+import gc
 import itertools
 import linecache
 import sys
@@ -169,6 +170,8 @@ def main():
     arguments = parser.parse_args()
     tilec.disable_cache()
     torch.set_num_threads(1)
+    # Otherwise the collector spends much of the run on what PyTorch has imported.
+    gc.freeze()
     features, failures, start = Counter(), Counter(), time.process_time()
     with contextlib.nullcontext() if arguments.ptxas else without_ptxas():
         for seed in range(arguments.seed, arguments.seed + arguments.programs):

@@ -53,7 +53,7 @@ class Draft:
         self.active = range(self.threads)
         self.depth = 0
         # Most statements are easy on large tiles, and meet replication and idle threads on small ones.
-        self.largest = self.pick((64, 256, 1024, 2048))
+        self.largest = self.pick((64, 256, 256, 1024, 2048))
 
     def pick(self, choices):
         return self.random.choice(choices)

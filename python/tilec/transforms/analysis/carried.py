@@ -7,19 +7,19 @@ import math
 import numpy as np
 
 from tilec._mlir import ir
-from tilec.ir.structure import Op, ancestors, body_of, is_inside, statement_in
+from tilec.ir.structure import Op, ancestors, body_of, home_of, is_inside, statement_in
 from tilec.layout.digits import HOLE, Table
 
 from .effects import Access
 from .elements import serial_sources, touched_by
-from .evaluation import static_range
+from .evaluation import leaves, static_range
 
 
 def carried_pairs(loop: Op, accesses: list[Access]) -> Table | None:
     """Pairs of iterations, earlier and later, that must run in order for the sake of one buffer's `accesses`.
 
-    It is None if there are none. A loop that is indexed by data is taken at its word, and so is one that writes shared
-    memory under a condition on data, as a program that minds its own races may.
+    It is None if there are none. Where data decides what a loop touches in shared memory, it is taken at its word, as a
+    program that minds its own races expects.
     """
     plain = [access for access in accesses if access.op.name in ("tile.load", "tile.store")]
     own = list(body_of(loop).arguments)
@@ -27,6 +27,9 @@ def carried_pairs(loop: Op, accesses: list[Access]) -> Table | None:
         return None
     if all(list(access.op.indices) == own for access in plain):
         return None
+    if plain[0].scope == "fragment" and any(access.writes and _scatters(access.op, loop) for access in plain):
+        every = np.arange(math.prod(loop.extents))
+        return np.stack([every[:-1], every[1:]])
     tests = [_tests_round(access.op, loop) for access in plain]
     static = [[(c, side) for c, side in each if serial_sources([c], loop) is not None] for each in tests]
     if plain[0].scope != "fragment" and list(map(len, static)) != list(map(len, tests)):
@@ -48,6 +51,14 @@ def carried_pairs(loop: Op, accesses: list[Access]) -> Table | None:
     read = np.concatenate([key // iterations for key, access in zip(keys, plain) if access.reads])
     carried = (place[1:] == place[:-1]) & np.isin(place[1:], np.concatenate(written)) & np.isin(place[1:], read)
     return np.stack([iteration[:-1][carried], iteration[1:][carried]]) if carried.any() else None
+
+
+def _scatters(store: Op, loop: Op) -> bool:
+    """Whether only data keeps the iterations from storing to one element."""
+    sources = [home_of(leaf) for index in store.indices for leaf in leaves(index)]
+    moving = {index for index, extent in zip(body_of(loop).arguments, loop.extents) if extent > 1}
+    by_data = any(is_inside(home, loop) and home.name not in ("tile.parallel", "scf.for") for home in sources)
+    return by_data and not moving <= set(store.indices)
 
 
 def _tests_round(op: Op, loop: Op) -> list[tuple[ir.Value, bool]]:

@@ -53,7 +53,7 @@ def touched_by(
     if math.prod(map(len, axes)) > _LARGEST_TABLE:
         return None
     grids = dict(zip(indices + [op.induction_variable for op in serial], np.ix_(*map(np.array, axes))))
-    flat, inside = np.zeros((), dtype=np.int64), np.True_
+    flat, inside = np.zeros((), dtype=np.int64), np.ones((), dtype=bool)
     for index, extent in zip(access.indices, buffer_type(access.buffer).shape):
         values = evaluate(index, grids)
         flat, inside = flat * extent + values, inside & (values >= 0) & (values < extent)
