@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from harness import poisoned, random, run
 
 import tilec
 import tilec.language as T
+from harness import poisoned, random, run
 
 both_pipelines = pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
 ROWS, COLUMNS = 16, 64
@@ -285,3 +285,36 @@ def test_a_result_stored_twice_to_one_place_ends_with_the_last():
     A, B = tiles(8), poisoned((ROWS, COLUMNS), "int32")
     run(tilec.compile(overwrite, target="sm_90a"), A, B)
     assert torch.equal(B, sum_of(A, [7]))
+
+
+def test_clusters_are_swizzled_as_units_and_get_no_producer():
+    @T.prim_func
+    def ranks(A: Source, B: T.Tensor((5, 6), "int32")):
+        with T.ClusterKernel(6, 5, cluster_dims=2) as (x, y):
+            T.use_swizzle(2)
+            tile, total = new_tiles()
+            for k in T.Pipelined(4, num_stages=2):
+                T.copy(A[k * ROWS, 0], tile)
+                accumulate(total, tile)
+                T.cluster_sync()
+            for _ in T.Parallel(1):
+                B[y, x] = total[0, 0] + T.block_rank_in_cluster()
+
+    A = tiles(8)
+    B = run(tilec.compile(ranks, out_idx=-1, target="sm_90a"), A)
+    assert torch.equal(B, (sum_of(A, range(4))[0, 0] + torch.arange(6) % 2).int().expand(5, 6))
+
+
+def test_staging_takes_no_room_that_a_live_ring_needs():
+    @T.prim_func
+    def products(A: T.Tensor((2, 64, 128), "float16"), C: T.Tensor((2, 64, 64), "float32")):
+        with T.Kernel(1):
+            tile, acc = T.alloc_shared((64, 128), "float16"), T.alloc_fragment((64, 64), "float32")
+            for k in T.Pipelined(2, num_stages=14):
+                T.copy(A[k, :, :], tile)
+                T.gemm(tile, tile, acc, transpose_B=True, clear_accum=True)
+                T.copy(acc, C[k, :, :])
+
+    A = random((2, 64, 128), "float16")
+    C = run(tilec.compile(products, out_idx=-1, target="sm_90a"), A)
+    torch.testing.assert_close(C, A.float() @ A.float().mT, rtol=1e-4, atol=1e-3)

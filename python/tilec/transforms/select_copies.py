@@ -27,6 +27,8 @@ def specialization_refusal(kernel: Op, target: Target) -> str | None:
         return f"a block of {threads} threads cannot take {target.role_size} producer threads"
     if walk(kernel, "tile.threads", "tile.mbarrier_wait"):
         return "the kernel has warp roles or mbarriers of its own"
+    if walk(kernel, "tile.cluster_arrive"):
+        return "a cluster's barrier would wait for the producer too"
     return None
 
 
@@ -39,6 +41,8 @@ def store_refusal(kernel: Op, tensor: Op) -> str | None:
         return f"the kernel touches '{tensor.label.value}' elsewhere too"
     if any(access.op.name == "tile.atomic" or "order" in access.op.attributes for access in accesses):
         return "an atomic operation may publish the result"
+    if walk(kernel, "tile.cluster_arrive"):
+        return "a cluster's barrier may publish the result"
     return None
 
 

@@ -15,20 +15,20 @@ from tilec._mlir.dialects import tile
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import copy_attrs, get_attr
-from tilec.ir.structure import Op, body_of, clone, definer, statements, walk
-from tilec.ir.windows import window_of
+from tilec.ir.structure import Op, body_of, clone, definer, parent_of, statements, walk
+from tilec.ir.windows import root_of, window_of
 from tilec.layout import memory
 from tilec.layout.digits import HOLE
 from tilec.layout.layout import TileLayout
 from tilec.target import Target
 
 from .analysis.effects import accesses_in
-from .analysis.footprint import bytes_of, bytes_without_reuse, shared_allocations
+from .analysis.footprint import bytes_of, bytes_without_reuse
 from .hoisting import hoisted
 from .infer_layouts import annotate_loop
 from .lower_parallel import vector_run
 from .passes import is_enabled, kernel_pass
-from .persist_blocks import PERSISTENT
+from .persist_blocks import producer_copies
 from .select_copies import BULK, store_refusal
 
 # Below this many elements on each thread, the barriers cost more than the narrow stores.
@@ -56,11 +56,16 @@ def _destination(store: Op, loop: Op) -> ir.Value | None:
     return None if remaining else control.slice_of(store.buffer, origin, shape)
 
 
-def _room(kernel: Op, target: Target) -> int:
-    persistent = any(PERSISTENT in loop.attributes for loop in walk(kernel, "scf.for"))
-    rings = sum(bytes_of(op) for op in shared_allocations(kernel) if "versions" in op.attributes)
-    reusable = rings if is_enabled(kernel, "shared_reuse") and not persistent else 0
-    return max(target.shared_capacity - bytes_without_reuse(kernel), reusable)
+def _room(kernel: Op, loop: Op, target: Target) -> int:
+    """The shared memory that is sure to be free while `loop` runs."""
+    free = target.shared_capacity - bytes_without_reuse(kernel)
+    if not is_enabled(kernel, "shared_reuse") or parent_of(loop) != kernel:
+        return free
+    rest = statements(body_of(kernel))
+    live = {access.root for op in rest[rest.index(loop) :] for access in accesses_in(op, "shared")}
+    rings = {root_of(copy.destination) for copy in producer_copies(kernel)}
+    # A buffer in the bytes of a dead ring needs no more than that ring had.
+    return max(free, *(bytes_of(ring) for ring in rings - live), 0) if free >= 0 else 0
 
 
 def _columns(layout: TileLayout, start: int, count: int) -> TileLayout:
@@ -91,7 +96,7 @@ def stage_stores(kernel: Op, target: Target) -> None:
 
 
 def _stage(kernel: Op, loop: Op, store: Op, target: Target) -> bool:
-    (rows, columns), tensor, room = loop.extents, window_of(store.buffer), _room(kernel, target)
+    (rows, columns), tensor, room = loop.extents, window_of(store.buffer), _room(kernel, loop, target)
     widths = [
         width
         for width in memory.panel_widths((rows, columns), tensor.type.bits)
