@@ -271,7 +271,7 @@ def as_float(value: Scalar) -> Expr:
     return expr if scalar_dtype(expr.dtype).is_float else cast(expr, FLOAT32)
 
 
-def power(x: Scalar, y: Scalar) -> Expr:
+def power(x: Scalar, y: Scalar, dtype: Any = None) -> Expr:
     """`x` to the power `y`. A constant integer exponent multiplies repeatedly."""
     base, exponent = as_expr(x), as_expr(y)
     if isinstance(exponent, Const) and exponent.dtype.is_integer and 0 <= exponent.value <= 64:

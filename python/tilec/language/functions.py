@@ -124,7 +124,7 @@ def sigmoid(x: Scalar, dtype: Any = None) -> Expr:
     return 1 / (1 + exp(-as_float(x)))
 
 
-def round(x: Scalar, rounding_mode: str = "ties-to-even") -> Expr:
+def round(x: Scalar, rounding_mode: str = "ties-to-even", dtype: Any = None) -> Expr:
     """The nearest whole number, in the dtype of `x`."""
     operand = as_expr(x)
     if one_of(rounding_mode, ("ties-to-even", "ties-away-from-zero"), "`rounding_mode`") == "ties-to-even":
@@ -142,18 +142,18 @@ def align_up(x: Any, y: Any) -> Any:
     return ceildiv(x, y) * y
 
 
-def isnan(x: Scalar) -> Expr:
+def isnan(x: Scalar, dtype: Any = None) -> Expr:
     """Whether `x` is NaN."""
     operand = as_expr(x)
     return operand != operand
 
 
-def isinf(x: Scalar) -> Expr:
+def isinf(x: Scalar, dtype: Any = None) -> Expr:
     """Whether `x` is infinite."""
     return absolute(as_float(x)) == math.inf
 
 
-def isfinite(x: Scalar) -> Expr:
+def isfinite(x: Scalar, dtype: Any = None) -> Expr:
     """Whether `x` is neither infinite nor NaN."""
     return absolute(as_float(x)) < math.inf
 
@@ -167,12 +167,12 @@ def _count_bits(op: str, x: Scalar) -> Expr:
     return Call(op, operand.dtype, operand)
 
 
-def popcount(x: Scalar) -> Expr:
+def popcount(x: Scalar, dtype: Any = None) -> Expr:
     """The number of bits that are set."""
     return arithmetic.cast(_count_bits("math.ctpop", x), as_expr(x).dtype)
 
 
-def clz(x: Scalar) -> Expr:
+def clz(x: Scalar, dtype: Any = None) -> Expr:
     """The number of zero bits above the highest that is set, as an int32."""
     return arithmetic.cast(_count_bits("math.ctlz", x), "int32") - builtins.max(32 - as_expr(x).dtype.bits, 0)
 

@@ -19,7 +19,7 @@ from tilec.ir.types import parse_type
 
 from .allocation import host_extents
 from .analysis import bounds, on_host
-from .arithmetic import as_constant, as_expr, cast, coerce, truth
+from .arithmetic import as_constant, as_expr, cast, coerce, scalar_dtype, truth
 from .buffers import Buffer, Pointer, format_shape
 from .emission import constant_attribute, emit
 from .expr import FLOAT32, INT32, Const, Expr, Index, Scalar, Value
@@ -245,7 +245,7 @@ def annotate_safe_value(safe_value_map: Mapping[Buffer, Scalar]) -> None:
         tensor, padding = _tensor(key, "T.annotate_safe_value"), as_expr(value)
         if not isinstance(padding, Const):
             raise error(f"the safe value of `{tensor.name}` must be a constant, not `{value}`")
-        launch.paddings[tensor] = stored = cast(padding, tensor.dtype)
+        launch.paddings[tensor] = stored = cast(padding, scalar_dtype(tensor.dtype))
         # A float of 8 bits or fewer has no constants, so its padding is a float32 to be converted.
         constant = stored if isinstance(stored, Const) else Const(float(padding), FLOAT32)
         launch.finishers.append(functools.partial(_mark_tensor, launch, tensor, "padding", constant))
@@ -319,7 +319,7 @@ def annotate_layout(layout_map: Mapping[Buffer, Any]) -> None:
         if buffer.space == "global":
             _lay_out_tensor(launch, buffer, layout)
             continue
-        if buffer.dtype.bits != buffer.root.dtype.bits:
+        if buffer.ir_type().bits != buffer.root.ir_type().bits:
             raise error(f"`{buffer.name}` views `{buffer.root.name}` with another width; annotate that instead")
         table = layout.placed(threads_here(trace)) if isinstance(layout, Fragment) else layout.table
         set_attr(definer(buffer.root.handle()), "layout", table.reshape(buffer.root.shape))

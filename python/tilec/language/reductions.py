@@ -61,8 +61,6 @@ def _reduce(what: str, combiner: str, buffer: Any, out: Any, dim: int, clear: bo
         as_region(out, f"`out` of {what}").evaluated(),
     )
     read, written, dtype = Window.of(source, what), Window.of(target, what), target.dtype
-    if source.dtype.lanes > 1 or dtype.lanes > 1:
-        raise error(f"{what} needs scalar elements, not {source.dtype} and {dtype}; use T.view")
     axis = _axis_of(source, dim, what)
     before, after = source.shape[:axis], source.shape[axis + 1 :]
     kept = (*before, 1, *after)

@@ -20,7 +20,7 @@ def swizzled_place(row: Any, column: Any, bits: int, width: int) -> tuple[Any, A
 
 
 def _panels(buffer: Buffer, width: int) -> Layout:
-    shape, bits = shape_of(buffer, "a swizzled layout"), buffer.dtype.bits
+    shape, bits = shape_of(buffer, "a swizzled layout"), buffer.ir_type().bits
     if not _can_swizzle(shape, bits, width):
         raise error(
             f"a {width}-byte swizzle needs rows of a multiple of {width} bytes, in groups of 8, unlike {buffer}"
@@ -54,7 +54,7 @@ def make_linear_layout(buffer: Buffer) -> Layout:
 
 def make_swizzled_layout(buffer: Buffer, k_major: bool = True, allow_pad: bool = True) -> Layout:
     """The widest swizzle that divides a row, or else row-major, padded if `allow_pad` and that avoids conflicts."""
-    shape, bits = shape_of(buffer, "a swizzled layout"), buffer.dtype.bits
+    shape, bits = shape_of(buffer, "a swizzled layout"), buffer.ir_type().bits
     width = next((width for width in (128, 64, 32) if _can_swizzle(shape, bits, width)), None)
     if width and (k_major or bits != 8):
         return _panels(buffer, width)
@@ -66,7 +66,7 @@ def make_swizzled_layout(buffer: Buffer, k_major: bool = True, allow_pad: bool =
 
 def make_wgmma_swizzled_layout(buffer: Buffer, continuity: int | None = None, k_major: bool = True) -> Layout:
     """The widest swizzle that divides a row and, if it is given, a run of `continuity` elements."""
-    shape, bits = shape_of(buffer, "a swizzled layout"), buffer.dtype.bits
+    shape, bits = shape_of(buffer, "a swizzled layout"), buffer.ir_type().bits
     run = shape[-1] if continuity is None else as_constant(continuity, "`continuity`", least=1)
     widths = (width for width in (128, 64, 32) if _can_swizzle(shape, bits, width) and run * bits % (8 * width) == 0)
     width = next(widths, None)

@@ -32,7 +32,7 @@ def _multicast(read: Window, written: Window, barrier: Any, mask: int, attribute
     trace, rank = collective("T.tma_copy"), block_rank_in_cluster()
     receives = (mask >> rank) & 1 == 1
     with when(receives), trace.building():
-        operands = *mbarrier_operands(barrier), emit(math.prod(written.shape) * written.buffer.dtype.bits // 8)
+        operands = *mbarrier_operands(barrier), emit(math.prod(written.shape) * written.buffer.ir_type().bits // 8)
         with ir.InsertionPoint(new_region(tile.ElectedOp())):
             tile.MbarrierExpectOp(*operands)
     lowest, everyone = (mask & -mask).bit_length() - 1, (1 << math.prod(in_kernel("T.tma_copy")[1].cluster)) - 1

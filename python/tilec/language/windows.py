@@ -34,6 +34,8 @@ class Window:
 
     @classmethod
     def of(cls, region: Region, what: str) -> Window:
+        if region.dtype.lanes > 1:
+            raise error(f"{what} needs scalar elements, but {region} is {region.dtype}; use T.view")
         shape = region.static_extents(what)
         return cls(region.buffer, region.origin, shape, shape)
 

@@ -155,6 +155,11 @@ def test_refusals():
     def _(A, N):
         A[0, 0] = T.exp(T.float16x2(A[0, 0], A[0, 1]))  # here
 
+    @refused("T.gemm needs scalar elements")
+    def _(A, N):
+        pairs = T.alloc_shared((64, 64), T.float16x2)
+        T.gemm(pairs, pairs, T.alloc_fragment((64, 64), T.float32))  # here
+
     @refused("T.rng_rand needs an earlier T.rng_init")
     def _(A, N):
         N[0] = T.rng_rand()  # here
