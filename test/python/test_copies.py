@@ -230,3 +230,14 @@ def test_a_load_that_a_condition_guards_is_still_asynchronous():
     A, rows = random((40, 64), "float16"), torch.randint(40, (64,), dtype=torch.int32)
     assert "cp.async.cg" in kernel.asm["ptx"]
     assert torch.equal(run(kernel, A, rows), A[rows.long()] * (rows % 3 != 0)[:, None])
+
+
+def test_a_load_that_llvm_widens_past_the_end_raises_no_alarm():
+    @T.prim_func
+    def tail(A: T.Tensor((19,), "int8"), B: T.Tensor((1,), "int32")):
+        with T.Kernel(1, threads=1):
+            B[0] = A[16] + A[17] + A[18]
+
+    kernel, A = tilec.compile(tail, out_idx=-1, target="sm_80"), random(19, "int8")
+    assert "used_bytes_mask" in kernel.asm["ptx"]
+    assert run(kernel, A).item() == A[16:].sum()

@@ -32,6 +32,11 @@ class Message(NamedTuple):
         return Message(join(self.wide, other.wide), {**self.narrow, **narrow})
 
 
+def _locations(access: Access) -> set[int]:
+    """Each word of a vector carries a message of its own."""
+    return {address + word for address in access.addresses.tolist() for word in range(0, access.size, 4)}
+
+
 class Signals:
     def __init__(self, block: Block) -> None:
         self.block = block
@@ -71,7 +76,7 @@ class Signals:
     def read(self, group: Group, memory: Memory, access: Access, ordering: Ordering) -> None:
         if not memory.messages:
             return
-        found = (memory.messages.get(address) for address in set(access.addresses.tolist()))
+        found = (memory.messages.get(address) for address in _locations(access))
         for message in {id(message): message for message in found if message is not None}.values():
             if ordering.acquires:
                 self._acquire(group.bits, message, ordering.block_only)
@@ -93,7 +98,7 @@ class Signals:
             sent.append(self._release(group, ordering.block_only))
         if not sent:
             if memory.messages and not keeps_earlier:
-                for address in access.addresses.tolist():
+                for address in _locations(access):
                     memory.messages.pop(address, None)
             return
         message = sent[0]
@@ -101,7 +106,7 @@ class Signals:
             message = message.merge(other)
         # Many locations hold the same message, and the originals are kept so that their identities stay unique.
         merged: dict[int, tuple[Message, Message]] = {}
-        for address in set(access.addresses.tolist()):
+        for address in _locations(access):
             earlier = memory.messages.get(address) if keeps_earlier else None
             if earlier is not None and id(earlier) not in merged:
                 merged[id(earlier)] = (earlier, earlier.merge(message))

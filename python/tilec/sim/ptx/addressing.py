@@ -66,6 +66,7 @@ def accessing(
     size: int,
     perform: Callable[[Group, Memory, Access], None],
     channel: int = Channel.PROGRAM,
+    offset: int = 0,
 ) -> Step:
     """The step that calls `perform` for the threads that reach each memory through the address at `position`."""
     operand, site = instruction.operands[position], instruction.site
@@ -75,7 +76,7 @@ def accessing(
     read = instruction.address(position)
 
     def run(group: Group) -> None:
-        given = read(group)
+        given = read(group) + offset if offset else read(group)
         if space == GENERIC and len(parts := group.by_value(given >> WINDOW_SHIFT)) > 1:
             for part, _ in parts:
                 run(part)

@@ -62,6 +62,8 @@ class Statement(NamedTuple):
     location: Location
     line: int
     text: str
+    # Bit n is set if byte n of a load is used. LLVM says so where it has widened one.
+    used_bytes: int | None = None
 
 
 @dataclass(eq=False)
@@ -141,6 +143,8 @@ def _parse_variables(text: str) -> list[Variable]:
 
 
 class _Parser:
+    used_bytes: int | None = None
+
     def __init__(self) -> None:
         self.scope = Scope(None)
         self.module = Module(self.scope)
@@ -200,6 +204,8 @@ class _Parser:
         self.scope = Scope(self.scope, variables={variable.name: variable for variable in parameters + results})
 
     def statement(self, text: str, line: int) -> None:
+        if mask := re.match(r'\.pragma\s+"used_bytes_mask (\w+)"', text):
+            self.used_bytes = int(mask[1], 0)
         if not text or text.startswith(".pragma"):
             return
         if text.startswith(".branchtargets"):
@@ -220,8 +226,9 @@ class _Parser:
             opcode, *modifiers = match[2].split(".")
             operands = [_parse_operand(part) for part in _OPERAND.findall("".join(match[3].split()))]
             self.statements.append(
-                Statement(match[1], opcode, modifiers, operands, self.scope, self.location, line, text)
+                Statement(match[1], opcode, modifiers, operands, self.scope, self.location, line, text, self.used_bytes)
             )
+            self.used_bytes = None
 
 
 def parse(ptx: str) -> Module:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tilec.sim.machine.access import Access, Kind
@@ -14,6 +16,7 @@ from tilec.sim.ptx.decoding import DTYPES, INTEGER_TYPES, Instruction, decodes
 from tilec.sim.ptx.state import RANK_SHIFT, WINDOW_SHIFT, WINDOWS, block_of
 
 SCOPES = ("cta", "cluster", "gpu", "sys")
+_MOST_THREADS = 1024
 _TYPES = INTEGER_TYPES | {"f32", "f64"}
 
 
@@ -46,6 +49,8 @@ def load(instruction: Instruction) -> Step:
     instruction.flag("nc")
     write, dtype = instruction.vector_target(0, kind, count, may_be_wider=True), DTYPES[kind]
     number = instruction.number
+    if instruction.statement.used_bytes is not None:
+        return _partial_load(instruction, space, size, lambda group, data: write(group, data.view(dtype)))
 
     def perform(group: Group, memory: Memory, access: Access) -> None:
         values = memory.load(group, access).view(dtype)
@@ -56,6 +61,26 @@ def load(instruction: Instruction) -> Step:
         write(group, values.reshape(-1, count))
 
     return accessing(instruction, 1, space, Kind.ATOMIC_READ if ordering else Kind.READ, size, perform)
+
+
+def _partial_load(instruction: Instruction, space: str, size: int, write: Callable[[Group, Array], None]) -> Step:
+    """Reads and checks only the bytes that are used. The others come back as poison."""
+    data = np.full((_MOST_THREADS, size), 0xFF, dtype=np.uint8)
+
+    def read_byte(byte: int) -> Step:
+        def perform(group: Group, memory: Memory, access: Access) -> None:
+            data[group.threads, byte] = memory.load(group, access)
+
+        return accessing(instruction, 1, space, Kind.READ, 1, perform, offset=byte)
+
+    steps = [read_byte(byte) for byte in range(size) if (instruction.statement.used_bytes or 0) >> byte & 1]
+
+    def run(group: Group) -> None:
+        for step in steps:
+            step(group)
+        write(group, data[group.threads])
+
+    return run
 
 
 @decodes("st")
