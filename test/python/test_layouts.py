@@ -557,3 +557,20 @@ def test_a_fragment_far_larger_than_the_registers_is_not_unrolled():
     assert kernel.asm["ptx"].count("ld.global") < 100
     run(kernel, A, B)
     assert_equal(B, A.sum(1))
+
+
+@pytest.mark.parametrize(("rows", "columns"), [((10, 16), (15, 16)), ((5, 16), (3, 14)), ((9, 16), (0, 16))])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_reduction_of_a_part_that_the_last_threads_hold(rows, columns, dim):
+    kept = (columns if dim == 0 else rows)[1] - (columns if dim == 0 else rows)[0]
+
+    @T.prim_func
+    def corner(A: T.Tensor((16, 16), "float32"), B: T.Tensor((kept,), "float32")):
+        with T.Kernel(1):
+            f, sums = T.alloc_fragment((16, 16), "float32"), T.alloc_fragment((kept,), "float32")
+            T.copy(A, f)
+            T.reduce_sum(f[rows[0] : rows[1], columns[0] : columns[1]], sums, dim=dim)
+            T.copy(sums, B)
+
+    A = whole_numbers((16, 16))
+    assert_equal(result(corner, A, shape=(kept,)), A[slice(*rows), slice(*columns)].sum(dim))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +22,13 @@ class Reduction(NamedTuple):
     total: TileLayout
 
 
-def can_reduce(layout: TileLayout, axis: int) -> bool:
+def can_reduce(layout: TileLayout, axis: int, threads: range) -> bool:
     """Whether only plain replicas share elements, so that combining along the digits counts each element once."""
     if layout.factors is None:
+        return False
+    # Partial results lie wherever the digits point, also on threads that hold only holes.
+    first = layout.factors.first
+    if first < threads.start or first + math.prod(digit.extent for digit in layout.factors.axes[0]) > threads.stop:
         return False
     reach = 1
     for digit in sorted(

@@ -2,7 +2,7 @@
 
     tile.load %A[%i, %j]  ->  tile.load %A[%i, %j] if %j < columns {guarded}
 
-A check that can be proved is left out. A condition that chooses between a load and zero joins the mask.
+A check that can be proved is left out.
 """
 
 from __future__ import annotations
@@ -10,14 +10,12 @@ from __future__ import annotations
 from tilec._mlir import ir
 from tilec.ir import scalars as s
 from tilec.ir.attributes import set_attr
-from tilec.ir.structure import Op, blocks_of, definer, parent_of, replace, statements, walk
+from tilec.ir.structure import Op, definer
 from tilec.ir.windows import window_of
 from tilec.target import Target
 
 from .analysis.effects import ELEMENT_OPS, accesses_in
-from .analysis.evaluation import can_run_anyway
 from .analysis.integers import Integers
-from .analysis.uniformity import terminator_of
 from .element_ops import rebuild_access
 from .passes import is_enabled, kernel_pass
 
@@ -54,24 +52,3 @@ def guard_bounds(kernel: Op, target: Target) -> None:
     # Erased last, since `integers` remembers their results.
     for op in old:
         op.erase()
-    for branch in reversed(walk(kernel, "scf.if")):
-        _fold_into_mask(branch)
-
-
-def _fold_into_mask(branch: Op) -> None:
-    """Makes `load if c else 0` one masked load, which an asynchronous move can do by filling with zeros."""
-    if len(branch.results) != 1:
-        return
-    taken, otherwise = blocks_of(branch)
-    load, zero = (definer(terminator_of(block).operands[0]) for block in (taken, otherwise))
-    if load is None or load.name != "tile.load" or parent_of(load) != branch or "guarded" not in load.attributes:
-        return
-    # Negative zero has other bits, and prints with its sign.
-    is_zero = zero is not None and zero.name == "arith.constant" and str(zero.attributes["value"].value) in ("0", "0.0")
-    others = [op for block in (taken, otherwise) for op in statements(block) if op != load]
-    if not is_zero or "padding" in window_of(load.buffer).root.attributes or not all(map(can_run_anyway, others)):
-        return
-    for op in others:
-        op.move_before(branch)
-    with ir.InsertionPoint(branch), load.location:
-        replace(branch, rebuild_access(load, None, list(load.indices), s.all_of([branch.condition, load.mask])).results)

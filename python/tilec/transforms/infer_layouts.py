@@ -149,7 +149,7 @@ class _Inference:
             layout, axis = self.layouts.get(source.root), op.axis.value
             if layout is not None and destination.root not in self.layouts and layout.size == math.prod(source.shape):
                 layout = layout.reshape(source.shape)
-                if can_reduce(layout, axis):
+                if can_reduce(layout, axis, current_threads(op)):
                     plan = plan_reduction(layout, axis, current_threads(op), self.target.warp_size)
                     if self._offer(destination.root, plan.total):
                         return True

@@ -113,7 +113,7 @@ def _fit_reduction(kernel: Op, op: Op, target: Target) -> None:
     source, destination = window_of(op.source), window_of(op.destination)
     axis, threads = op.axis.value, current_threads(op)
     layout = source.layout if _stays_whole(source) else None
-    if layout is None or not lies_within(layout, threads) or not can_reduce(layout, axis):
+    if layout is None or not can_reduce(layout, axis, threads):
         layout = spread.coalesced(source.shape, threads, target.warp_size, len(source.shape) - 1, 1)
     _in_layout(kernel, op, 0, layout, reads=True, writes=False)
     plan = plan_reduction(layout, axis, threads, target.warp_size)
