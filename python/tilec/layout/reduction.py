@@ -22,13 +22,9 @@ class Reduction(NamedTuple):
     total: TileLayout
 
 
-def can_reduce(layout: TileLayout, axis: int, threads: range) -> bool:
+def can_reduce(layout: TileLayout, axis: int) -> bool:
     """Whether only plain replicas share elements, so that combining along the digits counts each element once."""
     if layout.factors is None:
-        return False
-    # Partial results lie wherever the digits point, also on threads that hold only holes.
-    first = layout.factors.first
-    if first < threads.start or first + math.prod(digit.extent for digit in layout.factors.axes[0]) > threads.stop:
         return False
     reach = 1
     for digit in sorted(
@@ -40,8 +36,15 @@ def can_reduce(layout: TileLayout, axis: int, threads: range) -> bool:
     return True
 
 
+def digits_fit(layout: TileLayout, threads: range) -> bool:
+    """Whether `threads` include every thread that the digits count. One that holds only holes still gets a result."""
+    assert layout.factors is not None
+    first, count = layout.factors.first, math.prod(digit.extent for digit in layout.factors.axes[0])
+    return threads.start <= first and first + count <= threads.stop
+
+
 def plan_reduction(layout: TileLayout, axis: int, threads: range, warp_size: int) -> Reduction:
-    """`layout` is one that `can_reduce` accepts. All of `threads` take part, whether or not they hold anything."""
+    """`layout` is one that `can_reduce` and `digits_fit` accept. All of `threads` take part, even with nothing."""
     assert layout.factors is not None
     (thread, slot), first = layout.factors.axes, layout.factors.first
     whole_warps = first % warp_size == threads.start % warp_size == threads.stop % warp_size == 0

@@ -19,7 +19,7 @@ from tilec.layout import ownership, spread
 from tilec.layout.digits import Table
 from tilec.layout.layout import TileLayout
 from tilec.layout.predicate import Predicate
-from tilec.layout.reduction import can_reduce, plan_reduction
+from tilec.layout.reduction import can_reduce, digits_fit, plan_reduction
 from tilec.target import Target
 
 from .analysis.effects import ELEMENT_OPS, accesses_in, by_root
@@ -149,7 +149,7 @@ class _Inference:
             layout, axis = self.layouts.get(source.root), op.axis.value
             if layout is not None and destination.root not in self.layouts and layout.size == math.prod(source.shape):
                 layout = layout.reshape(source.shape)
-                if can_reduce(layout, axis, current_threads(op)):
+                if can_reduce(layout, axis) and digits_fit(layout, current_threads(op)):
                     plan = plan_reduction(layout, axis, current_threads(op), self.target.warp_size)
                     if self._offer(destination.root, plan.total):
                         return True

@@ -29,7 +29,7 @@ from tilec.ir.types import buffer_type
 from tilec.ir.windows import Window, window_of
 from tilec.layout import memory, ownership, spread
 from tilec.layout.layout import TileLayout
-from tilec.layout.reduction import can_reduce, plan_reduction
+from tilec.layout.reduction import can_reduce, digits_fit, plan_reduction
 from tilec.target import Target
 
 from .analysis.carried import carried_pairs
@@ -113,7 +113,7 @@ def _fit_reduction(kernel: Op, op: Op, target: Target) -> None:
     source, destination = window_of(op.source), window_of(op.destination)
     axis, threads = op.axis.value, current_threads(op)
     layout = source.layout if _stays_whole(source) else None
-    if layout is None or not can_reduce(layout, axis, threads):
+    if layout is None or not can_reduce(layout, axis) or not digits_fit(layout, threads):
         layout = spread.coalesced(source.shape, threads, target.warp_size, len(source.shape) - 1, 1)
     _in_layout(kernel, op, 0, layout, reads=True, writes=False)
     plan = plan_reduction(layout, axis, threads, target.warp_size)
