@@ -243,8 +243,7 @@ def _keeping_order(loop: Op, layout: TileLayout, accesses: list[Access]) -> Tile
         if (pairs := carried_pairs(loop, uses)) is not None:
             set_attr(loop, "coalesced_width", 1)
             if not ownership.runs_in_order(layout, pairs):
-                label = uses[0].root.label.value
-                remark(loop, f"iterations pass values through '{label}', so one thread runs them all; try a reduction")
+                remark(loop, "iterations update the same element, so one thread runs them all; use a reduction instead")
                 return spread.replicated(tuple(loop.extents), current_threads(loop)[:1])
     return layout
 
