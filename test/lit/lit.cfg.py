@@ -18,3 +18,4 @@ config.test_exec_root = str(here.parent.parent / "build" / "lit")
 # `tilec-opt` is among the scripts of the environment that runs lit; FileCheck and `not` come with its LLVM package.
 tools = [sysconfig.get_path("scripts"), os.path.join(sysconfig.get_path("platlib"), "llvm", "bin")]
 config.environment["PATH"] = os.pathsep.join([*tools, config.environment["PATH"]])
+config.environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")

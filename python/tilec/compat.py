@@ -1,0 +1,61 @@
+"""Lets a library written on TileLang run unedited, by answering its imports with tilec's modules."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Sequence
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+_TWINS = {"tilelang": "tilec", "tvm": "tilec.tvm"}
+
+
+def _twin(name: str) -> ModuleType | None:
+    root, *path = name.split(".")
+    module = importlib.import_module(_TWINS[root])
+    for part in path:
+        # The attribute comes first, since some modules have two names and some raise advice.
+        found = getattr(module, part, None)
+        if not isinstance(found, ModuleType):
+            try:
+                found = importlib.import_module(f"{module.__name__}.{part}")
+            except ModuleNotFoundError as error:
+                if error.name != f"{module.__name__}.{part}":
+                    raise
+                return None
+        module = found
+    return module
+
+
+class _TwinImporter(MetaPathFinder, Loader):
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name.partition(".")[0] not in _TWINS or (twin := _twin(name)) is None:
+            return None
+        return ModuleSpec(name, self, loader_state=twin)
+
+    def exec_module(self, module: ModuleType) -> None:
+        # An import gives whatever is in sys.modules afterwards. Returning the twin from create_module would instead
+        # overwrite its __spec__, and loading its file again would make a second copy of every class.
+        assert module.__spec__ is not None
+        sys.modules[module.__name__] = module.__spec__.loader_state
+
+
+_IMPORTER = _TwinImporter()
+
+
+def install() -> None:
+    """Makes `tilelang`, `tvm` and their sub-modules import as tilec's, in this process. Calling it again is harmless.
+
+    Call it before importing the library. It raises `RuntimeError` if another `tilelang` or `tvm` is already imported.
+    """
+    for name, twin in _TWINS.items():
+        loaded = sys.modules.get(name)
+        if loaded is not None and loaded is not sys.modules.get(twin):
+            raise RuntimeError(
+                f"{name} is already imported, from {getattr(loaded, '__file__', 'an unknown place')}, and its users "
+                f"would keep it: call tilec.compat.install() before anything imports {name}"
+            )
+    if _IMPORTER not in sys.meta_path:
+        sys.meta_path.insert(0, _IMPORTER)
