@@ -7,10 +7,13 @@ The *arguments* of a program are those of its `func.func`: first one for each pa
 
 from __future__ import annotations
 
+import numbers
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from tilec import dtypes
 
 # A number, `("argument", index)`, `("resident_blocks",)`, or `(operator, *operands)` with a name from `OPERATORS`.
 HostExpr = int | tuple[Any, ...]
@@ -33,15 +36,19 @@ OPERATORS: dict[str, Callable[..., int]] = {
 }
 
 
+def _exact(value: Any) -> int:
+    return int(value) if isinstance(value, numbers.Integral) else value
+
+
 def evaluate(expr: HostExpr, arguments: Sequence[Any], resident_blocks: int = 0) -> int:
-    """The value of `expr`, in integers that never wrap."""
+    """The value of `expr`, in integers that never wrap. PyTorch's symbolic integers stay symbolic."""
     if isinstance(expr, int):
         return expr
     if expr[0] == "argument":
-        return int(arguments[expr[1]])
+        return _exact(arguments[expr[1]])
     if expr[0] == "resident_blocks":
         return resident_blocks
-    return int(OPERATORS[expr[0]](*(evaluate(operand, arguments, resident_blocks) for operand in expr[1:])))
+    return _exact(OPERATORS[expr[0]](*(evaluate(operand, arguments, resident_blocks) for operand in expr[1:])))
 
 
 def arguments_of(expr: HostExpr) -> set[int]:
@@ -55,7 +62,8 @@ def arguments_of(expr: HostExpr) -> set[int]:
 class Parameter:
     """A parameter of a program. `kind` is "tensor", "scalar", "pointer" or "workspace" (a tensor made for each call).
 
-    Shapes and strides count logical elements. `used` is false for a tensor that the body never touches.
+    Shapes and strides count logical elements. `used` is false for a tensor that the body never touches, and `written`
+    for one that it never changes.
     """
 
     name: str
@@ -64,6 +72,10 @@ class Parameter:
     shape: tuple[HostExpr, ...] = ()
     strides: tuple[HostExpr, ...] = ()
     used: bool = True
+    written: bool = True
+
+    def torch_dtype(self) -> Any:
+        return dtypes.dtype(self.dtype).as_torch()
 
 
 @dataclass(frozen=True)
