@@ -7,6 +7,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # The time goes into MLIR's prebuilt libraries, so optimizing this glue harder would only slow the build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1")
 
+option(TILEC_CPU_BACKEND "Link the host's code generator and loader, which the cpu target needs" ON)
+
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 set(Python3_EXECUTABLE "${Python_EXECUTABLE}")
 
@@ -79,7 +81,7 @@ declare_mlir_dialect_python_bindings(
   TD_FILE dialects/Tile.td SOURCES dialects/tile.py)
 
 set(tilec_python_sources TilePython MLIRPythonSources.Core)
-foreach(dialect arith builtin func llvm nvvm scf vector)
+foreach(dialect arith builtin func llvm nvvm rocdl scf vector)
   list(APPEND tilec_python_sources MLIRPythonSources.Dialects.${dialect})
 endforeach()
 
@@ -97,7 +99,7 @@ target_link_libraries(TilecMLIR PRIVATE
   MLIROptLib MLIRTransforms MLIRFuncDialect MLIRSCFToControlFlow MLIRConvertToLLVMPass MLIRReconcileUnrealizedCasts
   MLIRArithToLLVM MLIRControlFlowToLLVM MLIRFuncToLLVM MLIRMathToLLVM MLIRNVVMToLLVM MLIRUBToLLVM MLIRVectorToLLVM
   MLIRLLVMIRTransforms MLIRBuiltinToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation MLIRNVVMToLLVMIRTranslation
-  ${tilec_llvm_libraries})
+  MLIRROCDLToLLVMIRTranslation ${tilec_llvm_libraries})
 # Only the C interfaces are visible, so this LLVM never meets another one in the same process.
 target_link_options(TilecMLIR PRIVATE LINKER:--exclude-libs,ALL "LINKER:--version-script,${CMAKE_SOURCE_DIR}/lib/exports.map")
 # A versioned library would be in the wheel twice.
@@ -116,3 +118,15 @@ install(TARGETS _tilec COMPONENT tilec LIBRARY DESTINATION tilec/_mlir/_mlir_lib
 pybind11_add_module(_launch NO_EXTRAS lib/LaunchModule.cpp)
 target_compile_options(_launch PRIVATE -O2)
 install(TARGETS _launch COMPONENT tilec LIBRARY DESTINATION tilec)
+
+if(TILEC_CPU_BACKEND)
+  set_property(SOURCE lib/Emit.cpp APPEND PROPERTY COMPILE_DEFINITIONS TILEC_CPU_BACKEND)
+  foreach(part CodeGen AsmParser Desc Info)
+    target_link_libraries(TilecMLIR PRIVATE LLVM${LLVM_NATIVE_ARCH}${part})
+  endforeach()
+
+  pybind11_add_module(_host NO_EXTRAS lib/HostModule.cpp)
+  target_link_libraries(_host PRIVATE LLVMExecutionEngine LLVMRuntimeDyld LLVMTargetParser)
+  target_link_options(_host PRIVATE LINKER:--exclude-libs,ALL)
+  install(TARGETS _host COMPONENT tilec LIBRARY DESTINATION tilec)
+endif()

@@ -29,15 +29,18 @@ MLIR_CAPI_EXPORTED int tilecOptMain(int argc, char **argv);
 
 struct TilecEmitOptions {
   const char *triple, *cpu, *features;
-  /// An LLVM pass pipeline, such as "default<O3>".
+  /// An LLVM pass pipeline, such as "default<O3>", or "".
   const char *pipeline;
   /// Bitcode from which missing functions are linked, or "".
   const char *library;
+  /// For LLVM IR alone. A target machine has its own.
+  const char *dataLayout;
 };
 
-/// Turns a module of the LLVM dialect into optimized LLVM IR and assembly, or returns false and gives an error.
+/// Turns a module of the LLVM dialect into optimized LLVM IR, assembly and object code, or returns false and gives an
+/// error. `object` may be null. If `assembly` is null too, this LLVM need not have the target.
 MLIR_CAPI_EXPORTED bool tilecEmit(MlirOperation module, const TilecEmitOptions *options, MlirStringCallback receive,
-                                  void *llvmIr, void *assembly, void *error);
+                                  void *llvmIr, void *assembly, void *object, void *error);
 }
 
 #endif

@@ -37,6 +37,17 @@ static bool describePipeline(const char *target, void *closure, MlirStringCallba
   return described;
 }
 
+/// Returns the LLVM IR, and fills in the later stages that are asked for.
+static std::string emit(py::handle operation, const TilecEmitOptions &options, std::string *assembly,
+                        std::string *object) {
+  MlirOperation source = mlirPythonCapsuleToOperation(capsuleOf(operation).ptr());
+  std::string llvmIr, error;
+  py::gil_scoped_release unlocked;
+  if (!tilecEmit(source, &options, append, &llvmIr, assembly, object, &error))
+    throw std::runtime_error(error);
+  return llvmIr;
+}
+
 PYBIND11_MODULE(_tilec, module) {
   tilecRegisterUpstreamPasses();
 
@@ -67,17 +78,29 @@ PYBIND11_MODULE(_tilec, module) {
   });
 
   module.def(
+      "emit_llvm_ir",
+      [](py::handle operation, const char *triple, const char *dataLayout, const char *pipeline) {
+        return emit(operation, {triple, "", "", pipeline, "", dataLayout}, nullptr, nullptr);
+      },
+      py::arg("module"), py::arg("triple"), py::arg("data_layout"), py::arg("pipeline"));
+
+  module.def(
       "emit",
       [](py::handle operation, const char *triple, const char *cpu, const char *features, const char *pipeline,
          const char *library) {
-        MlirOperation source = mlirPythonCapsuleToOperation(capsuleOf(operation).ptr());
-        TilecEmitOptions options{triple, cpu, features, pipeline, library};
-        std::string llvmIr, assembly, error;
-        py::gil_scoped_release unlocked;
-        if (!tilecEmit(source, &options, append, &llvmIr, &assembly, &error))
-          throw std::runtime_error(error);
+        std::string assembly;
+        std::string llvmIr = emit(operation, {triple, cpu, features, pipeline, library, ""}, &assembly, nullptr);
         return std::pair(llvmIr, assembly);
       },
       py::arg("module"), py::arg("triple"), py::arg("cpu"), py::arg("features"), py::arg("pipeline"),
       py::arg("library"));
+
+  module.def(
+      "emit_object",
+      [](py::handle operation, const char *triple, const char *cpu, const char *features, const char *pipeline) {
+        std::string assembly, object;
+        std::string llvmIr = emit(operation, {triple, cpu, features, pipeline, "", ""}, &assembly, &object);
+        return py::make_tuple(llvmIr, assembly, py::bytes(object));
+      },
+      py::arg("module"), py::arg("triple"), py::arg("cpu"), py::arg("features"), py::arg("pipeline"));
 }

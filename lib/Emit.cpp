@@ -1,4 +1,4 @@
-// From the LLVM dialect to assembly text.
+// From the LLVM dialect to LLVM IR, assembly text and object code.
 
 #include "CApi.h"
 
@@ -37,6 +37,11 @@ void initializeLlvm() {
   LLVMInitializeNVPTXTarget();
   LLVMInitializeNVPTXTargetMC();
   LLVMInitializeNVPTXAsmPrinter();
+#ifdef TILEC_CPU_BACKEND
+  InitializeNativeTarget();
+  InitializeNativeTargetAsmPrinter();
+  InitializeNativeTargetAsmParser();
+#endif
   // LLVM has no other switches for these. 32-bit shared addresses save registers, and a fragment stays in registers
   // only if every loop over its slots is unrolled, however long the body.
   for (auto [name, value] : {std::pair{"nvptx-short-ptr", "true"}, {"pragma-unroll-threshold", "1000000"}})
@@ -64,12 +69,14 @@ Error linkLibrary(Module &module, const char *path) {
   return Error::success();
 }
 
-Error optimize(Module &module, TargetMachine &machine, const char *pipeline) {
+Error optimize(Module &module, TargetMachine *machine, const char *pipeline) {
+  if (!*pipeline)
+    return Error::success();
   LoopAnalysisManager loops;
   FunctionAnalysisManager functions;
   CGSCCAnalysisManager callGraph;
   ModuleAnalysisManager modules;
-  PassBuilder builder(&machine);
+  PassBuilder builder(machine);
   builder.registerModuleAnalyses(modules);
   builder.registerCGSCCAnalyses(callGraph);
   builder.registerFunctionAnalyses(functions);
@@ -82,14 +89,30 @@ Error optimize(Module &module, TargetMachine &machine, const char *pipeline) {
   return Error::success();
 }
 
-Error emit(mlir::Operation *source, const TilecEmitOptions &options, raw_ostream &llvmIr, raw_ostream &assembly) {
+Error generate(Module &module, TargetMachine &machine, CodeGenFileType type, SmallString<0> &into) {
+  raw_svector_ostream stream(into);
+  legacy::PassManager passes;
+  if (machine.addPassesToEmitFile(passes, stream, nullptr, type))
+    return createStringError("the target cannot write this kind of file");
+  passes.run(module);
+  return Error::success();
+}
+
+Error emit(mlir::Operation *source, const TilecEmitOptions &options, raw_ostream &llvmIr, SmallString<0> *assembly,
+           SmallString<0> *object) {
   Triple triple(options.triple);
   std::string problems;
-  const Target *target = TargetRegistry::lookupTarget(triple, problems);
-  if (!target)
-    return createStringError(problems);
-  std::unique_ptr<TargetMachine> machine(target->createTargetMachine(
-      triple, options.cpu, options.features, {}, std::nullopt, std::nullopt, CodeGenOptLevel::Aggressive));
+  std::unique_ptr<TargetMachine> machine;
+  if (assembly) {
+    const Target *target = TargetRegistry::lookupTarget(triple, problems);
+    if (!target)
+      return createStringError(problems);
+    machine.reset(target->createTargetMachine(triple, options.cpu, options.features, {}, Reloc::PIC_, std::nullopt,
+                                              CodeGenOptLevel::Aggressive));
+  }
+  Expected<DataLayout> layout = machine ? machine->createDataLayout() : DataLayout::parse(options.dataLayout);
+  if (!layout)
+    return layout.takeError();
 
   LLVMContext context;
   // The default handler ends the process on an error.
@@ -105,38 +128,47 @@ Error emit(mlir::Operation *source, const TilecEmitOptions &options, raw_ostream
   if (!module)
     return createStringError("the module does not translate to LLVM IR");
   module->setTargetTriple(triple);
-  module->setDataLayout(machine->createDataLayout());
+  module->setDataLayout(*layout);
   if (*options.library)
     if (Error error = linkLibrary(*module, options.library))
       return error;
-  if (Error error = optimize(*module, *machine, options.pipeline))
+  if (Error error = optimize(*module, machine.get(), options.pipeline))
     return error;
   llvmIr << *module;
 
-  SmallString<0> text;
-  {
-    raw_svector_ostream stream(text);
-    legacy::PassManager passes;
-    if (machine->addPassesToEmitFile(passes, stream, nullptr, CodeGenFileType::AssemblyFile))
-      return createStringError("the target cannot print assembly");
-    passes.run(*module);
+  if (assembly)
+    if (Error error = generate(*module, *machine, CodeGenFileType::AssemblyFile, *assembly))
+      return error;
+  if (object && problems.empty()) {
+    // Assembling the text takes a fraction of the time of generating the code again.
+    Module wrapper("tilec", context);
+    wrapper.setTargetTriple(triple);
+    wrapper.setDataLayout(*layout);
+    wrapper.setModuleInlineAsm(*assembly);
+    if (Error error = generate(wrapper, *machine, CodeGenFileType::ObjectFile, *object))
+      return error;
   }
-  assembly << text;
   return problems.empty() ? Error::success() : createStringError(problems);
 }
 
 } // namespace
 
 bool tilecEmit(MlirOperation module, const TilecEmitOptions *options, MlirStringCallback receive, void *llvmIr,
-               void *assembly, void *error) {
+               void *assembly, void *object, void *error) {
   [[maybe_unused]] static bool initialized = (initializeLlvm(), true);
-  mlir::detail::CallbackOstream irStream(receive, llvmIr), assemblyStream(receive, assembly);
+  mlir::detail::CallbackOstream irStream(receive, llvmIr);
+  SmallString<0> text, code;
   auto here = std::make_unique<Escape>();
   escape = here.get();
   // The jump leaks what `emit` had built, which is better than ending the user's process.
   if (setjmp(here->point) == 0)
-    here->reason = toString(emit(unwrap(module), *options, irStream, assemblyStream));
+    here->reason =
+        toString(emit(unwrap(module), *options, irStream, assembly ? &text : nullptr, object ? &code : nullptr));
   escape = nullptr;
+  if (assembly)
+    receive({text.data(), text.size()}, assembly);
+  if (object)
+    receive({code.data(), code.size()}, object);
   receive({here->reason.data(), here->reason.size()}, error);
   return here->reason.empty();
 }
