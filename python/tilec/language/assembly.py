@@ -11,6 +11,7 @@ from tilec.errors import CompileError, SourceLine
 from tilec.ir.attributes import set_attr, to_attr
 from tilec.ir.context import IR_VERSION
 from tilec.ir.diagnostics import source_lines
+from tilec.ir.mutation import is_written
 from tilec.ir.structure import move_into
 from tilec.ir.types import parse_type, value_name
 from tilec.plan import HostExpr, Parameter, Signature
@@ -60,6 +61,7 @@ class _Assembler:
         tensors = [p for p in self.parameters if isinstance(p, Buffer)]
         self.divisors = {i: ALIGNMENT for i, p in enumerate(self.parameters) if not isinstance(p, Symbol)}
         self.divisors |= {self.positions[key]: d for key, d in _size_divisors(tensors, self.sizes).items() if d > 1}
+        self.written: set[int] = set()
 
     def position_of(self, owner: Pointer | Symbol, lines: Sequence[SourceLine] = ()) -> int:
         if id(owner) not in self.positions:
@@ -72,13 +74,14 @@ class _Assembler:
 
     def _parameter(self, argument: Argument) -> Parameter:
         used = id(_owner(argument)) in self.trace.arguments
+        written = id(_owner(argument)) in self.written
         if isinstance(argument, Symbol):
-            return Parameter(argument.name, "scalar", str(argument.dtype))
+            return Parameter(argument.name, "scalar", str(argument.dtype), written=False)
         if isinstance(argument, Pointer):
-            return Parameter(argument.name, "pointer", "int64", used=used)
+            return Parameter(argument.name, "pointer", "int64", used=used, written=written)
         kind = "workspace" if argument.role == "workspace" else "tensor"
         shape, strides = self._host(argument.shape), self._host(argument.strides)
-        return Parameter(argument.name, kind, str(argument.dtype), shape, strides, used)
+        return Parameter(argument.name, kind, str(argument.dtype), shape, strides, used, written)
 
     def signature(self) -> Signature:
         trace = self.trace
@@ -111,6 +114,8 @@ class _Assembler:
             if self.arguments:
                 function.arg_attrs = ir.ArrayAttr.get([self._attributes(*pair) for pair in enumerate(self.arguments)])
             for owner, handle, lines in trace.arguments.values():
+                if is_written(handle):
+                    self.written.add(id(owner))
                 handle.replace_all_uses_with(block.arguments[self.position_of(owner, lines)])
             move_into(block, trace.draft.entry_block.operations)
             func.ReturnOp([], ip=ir.InsertionPoint(block))
