@@ -24,9 +24,14 @@ def Tile_AllocOp : Tile_Op<"alloc"> {
   let description = [{
     `versions` makes it a ring, whose members `tile.version` picks. `offset` is its place in shared memory, in
     bytes. An mbarrier buffer has one count in `arrivals` for each barrier, and is ready when the kernel starts.
+    With `cluster`, the loads of a pair of blocks both signal the barriers of its leader.
+
+    In tensor memory `offset` counts columns, and `placement` names the map from rows to lanes. With `cells` each
+    element takes a column, however narrow it is.
   }];
   let arguments = (ins StrAttr:$label, OptionalAttr<Tile_LayoutAttr>:$layout, OptionalAttr<I64Attr>:$versions,
-                       OptionalAttr<I64Attr>:$offset, OptionalAttr<DenseI64ArrayAttr>:$arrivals);
+                       OptionalAttr<I64Attr>:$offset, OptionalAttr<DenseI64ArrayAttr>:$arrivals,
+                       UnitAttr:$cluster, OptionalAttr<StrAttr>:$placement, UnitAttr:$cells);
   let results = (outs Res<Tile_BufferType, "", [MemAlloc]>:$result);
   let assemblyFormat = "$label attr-dict `:` qualified(type($result))";
   let hasVerifier = 1;
@@ -113,7 +118,7 @@ def Tile_AddressOp : Tile_Op<"address", [Pure]> {
   let summary = "The address of an element, for an instruction that reaches memory itself";
   let description = [{
     A fragment takes one index, a slot. An `unswizzled` address leaves out the layout's XOR, which the copy and
-    matrix engines apply themselves.
+    matrix engines apply themselves. A buffer in tensor memory takes no index, and gives its first column.
   }];
   let arguments = (ins Tile_BufferType:$buffer, Variadic<Tile_Index>:$indices, UnitAttr:$unswizzled);
   let results = (outs AnyType:$result);
@@ -124,8 +129,11 @@ def Tile_AddressOp : Tile_Op<"address", [Pure]> {
 
 def Tile_DescriptorOp : Tile_Op<"descriptor", [Pure]> {
   let summary = "The address of the copy engine's description of a tensor, which the host encodes";
-  let description = [{ `box` has one extent for each dimension, and `panel` is the swizzle's width in bytes, or 0. }];
-  let arguments = (ins Tile_BufferType:$tensor, DenseI64ArrayAttr:$box, I64Attr:$panel);
+  let description = [{
+    `box` has one extent for each dimension, and `panel` is the swizzle's width in bytes, or 0. With `padded`, every
+    16 elements of 4 bits take 16 bytes of shared memory.
+  }];
+  let arguments = (ins Tile_BufferType:$tensor, DenseI64ArrayAttr:$box, I64Attr:$panel, UnitAttr:$padded);
   let results = (outs AnyType:$result);
   let assemblyFormat = "$tensor `box` $box `panel` $panel attr-dict `:` qualified(type($tensor)) `->` type($result)";
 }

@@ -42,17 +42,29 @@ def Tile_GemmOp : Tile_Op<"gemm", [AttrSizedOperandSegments]> {
 
     With `metadata`, `a` is sparse: it holds the half of each row that is kept, and each nibble of a row of
     `metadata` gives the positions of the two values kept of four (of the one kept of two, for float32).
+
+    With scales, each run of `scale_spans` elements along K, of a row of `a` or of a column of `b`, is multiplied by
+    a byte in `scale_format`. Position `k` takes byte `(scale_start + k) / span` of its row's 32-bit words, and
+    wraps round. The words lie row by row or, with `chunked_scales`, as `tile.scale_copy` reads them.
+
+    An `asynchronous` gemm into tensor memory is covered by a `tile.gemm_commit`. With `pair`, the leader of two
+    blocks issues it for both: each holds its own `a` and `c`, and half of the columns of `b`.
   }];
   let arguments = (ins Arg<Tile_BufferType, "", [MemRead]>:$a, Arg<Tile_BufferType, "", [MemRead]>:$b,
                        Arg<Tile_BufferType, "", [MemRead, MemWrite]>:$c, Optional<I1>:$clear,
                        Arg<Optional<Tile_BufferType>, "", [MemRead]>:$metadata,
+                       Arg<Optional<Tile_BufferType>, "", [MemRead]>:$scale_a,
+                       Arg<Optional<Tile_BufferType>, "", [MemRead]>:$scale_b, Optional<I32>:$scale_start,
                        UnitAttr:$transpose_a, UnitAttr:$transpose_b, UnitAttr:$transpose_metadata,
                        OptionalAttr<Tile_PolicyAttr>:$policy,
-                       UnitAttr:$exact, OptionalAttr<StrAttr>:$instruction, UnitAttr:$asynchronous);
+                       UnitAttr:$exact, OptionalAttr<StrAttr>:$instruction, UnitAttr:$asynchronous,
+                       OptionalAttr<TypeAttr>:$scale_format, OptionalAttr<DenseI64ArrayAttr>:$scale_spans,
+                       UnitAttr:$chunked_scales, UnitAttr:$pair);
   let assemblyFormat = [{
     $a `,` $b `into` $c (`clear` $clear^)? attr-dict
     `:` qualified(type($a)) `,` qualified(type($b)) `into` qualified(type($c))
     (`metadata` $metadata^ `:` qualified(type($metadata)))?
+    (`scales` $scale_a^ `,` $scale_b `from` $scale_start `:` qualified(type($scale_a)) `,` qualified(type($scale_b)))?
   }];
   let hasVerifier = 1;
 }

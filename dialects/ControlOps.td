@@ -12,14 +12,16 @@ def Tile_KernelOp : Tile_Op<"kernel", [SingleBlock, NoTerminator, NoRegionArgume
     switched off. `panel` asks for blocks to start in bands of that many rows, or columns if `panel_by_column`.
     `shared_bytes` is set by allocation. With `cluster`, that many blocks along each axis run together, and each
     sees the others' mbarriers ready when it starts. All blocks of a `cooperative` launch run at once. A `dependent`
-    launch may begin before the previous one ends; see `tile.await_previous`.
+    launch may begin before the previous one ends; see `tile.await_previous`. In a `paired` kernel the blocks of ranks
+    `2n` and `2n + 1` multiply together. `tmem_columns` is set by the allocation of tensor memory.
   }];
   let arguments = (ins StrAttr:$label, Variadic<I32>:$grid, I64Attr:$threads,
                        OptionalAttr<DenseI64ArrayAttr>:$cluster, OptionalAttr<I64Attr>:$panel,
                        UnitAttr:$panel_by_column, UnitAttr:$fast_math, OptionalAttr<StrArrayAttr>:$disabled,
                        OptionalAttr<I64Attr>:$min_blocks_per_sm, OptionalAttr<I64Attr>:$producer_registers,
                        OptionalAttr<I64Attr>:$consumer_registers, OptionalAttr<I64Attr>:$shared_bytes,
-                       UnitAttr:$cooperative, UnitAttr:$dependent);
+                       UnitAttr:$cooperative, UnitAttr:$dependent, UnitAttr:$paired,
+                       OptionalAttr<I64Attr>:$tmem_columns);
   let regions = (region SizedRegion<1>:$body);
   let assemblyFormat = "$label `grid` `(` $grid `)` `threads` $threads attr-dict-with-keyword $body";
   let hasVerifier = 1;

@@ -49,6 +49,28 @@ def Tile_AwaitPreviousOp : Tile_SyncOp<"await_previous"> {
   let assemblyFormat = "attr-dict";
 }
 
+def Tile_CancelClusterOp : Tile_SyncOp<"cancel_cluster"> {
+  let summary = "Asks to take over the work of a cluster that has not started";
+  let description = [{
+    The 16 bytes of the answer land in shared memory and count on an mbarrier; with `multicast`, in every block of
+    this cluster.
+  }];
+  let arguments = (ins Tile_BufferType:$answer, Tile_BufferType:$barriers, I32:$index, UnitAttr:$multicast);
+  let assemblyFormat = [{
+    $answer `signals` $barriers `[` $index `]` attr-dict `:` qualified(type($answer)) `,` qualified(type($barriers))
+  }];
+}
+
+def Tile_CancelledClusterOp : Tile_SyncOp<"cancelled_cluster"> {
+  let summary = "Reads the four words of an answer to `tile.cancel_cluster`";
+  let description = [{
+    It gives 1 if a cluster was cancelled and else 0 or, with an `axis`, the index of that cluster's first block.
+  }];
+  let arguments = (ins Variadic<I32>:$words, OptionalAttr<I64Attr>:$axis);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$words attr-dict";
+}
+
 def Tile_RegisterBudgetOp : Tile_SyncOp<"register_budget"> {
   let summary = "Asks for `count` registers on each thread that gets here";
   let description = [{ A kernel's requests are met together or not at all, since a part of them could hang. }];
@@ -99,12 +121,13 @@ def Tile_BulkCopyOp : Tile_SyncOp<"bulk_copy", [AttrSizedOperandSegments]> {
 
     A `multicast` load lands in every block of the cluster whose bit is set, and signals the mbarrier of each. It
     expects no bytes and does not arrive: each receiver uses `tile.mbarrier_expect`. With `group`, one thread of
-    every so many issues a copy of its own.
+    every so many issues a copy of its own. Both blocks of a `pair` make a load of the same size, and the leader's
+    mbarrier counts the bytes of both.
   }];
   let arguments = (ins Tile_BufferType:$source, Tile_BufferType:$destination, Optional<Tile_BufferType>:$barriers,
                        Optional<I32>:$index, UnitAttr:$arrive, OptionalAttr<Tile_CombinerAttr>:$combiner,
                        OptionalAttr<Tile_EvictionAttr>:$eviction_policy, OptionalAttr<I64Attr>:$multicast,
-                       OptionalAttr<I64Attr>:$group);
+                       OptionalAttr<I64Attr>:$group, UnitAttr:$pair);
   let assemblyFormat = [{
     $source `to` $destination (`signals` $barriers^ `[` $index `]` `:` qualified(type($barriers)))? attr-dict
     `:` qualified(type($source)) `to` qualified(type($destination))

@@ -8,5 +8,6 @@ include "CollectiveOps.td"
 include "ControlOps.td"
 include "ScalarOps.td"
 include "SyncOps.td"
+include "TensorMemoryOps.td"
 
 #endif

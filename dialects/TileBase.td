@@ -39,7 +39,8 @@ class Tile_EnumAttr<EnumInfo info, string mnemonic> : EnumAttr<Tile_Dialect, inf
   let assemblyFormat = "`<` $value `>`";
 }
 
-def Tile_Scope : Tile_Enum<"Scope", "where a buffer lives", ["global", "shared", "fragment", "local", "mbarrier"]>;
+def Tile_Scope : Tile_Enum<"Scope", "where a buffer lives",
+    ["global", "shared", "fragment", "local", "mbarrier", "tmem"]>;
 def Tile_Combiner : Tile_Enum<"Combiner", "how two values combine",
     ["add", "max", "min", "max_nan", "min_nan", "and", "or", "xor", "exchange"]>;
 def Tile_Order : Tile_Enum<"Order", "memory order", ["relaxed", "acquire", "release", "acq_rel", "seq_cst"]>;
@@ -106,8 +107,8 @@ def Tile_BufferType : TypeDef<Tile_Dialect, "Buffer"> {
   let summary = "a buffer";
   let description = [{
     `!tile.buffer<128x64xf16, shared>`. The scope is `global`, `shared` (one for each block), `fragment` (one
-    tile spread over the threads' registers), `local` (one for each thread) or `mbarrier`. Only a global buffer
-    may have a dynamic extent.
+    tile spread over the threads' registers), `local` (one for each thread), `mbarrier` or `tmem` (the matrix
+    engine's tensor memory). Only a global buffer may have a dynamic extent.
   }];
   let parameters = (ins ArrayRefParameter<"int64_t">:$shape, "::mlir::Type":$elementType, "Scope":$scope);
   let hasCustomAssemblyFormat = 1;

@@ -246,6 +246,12 @@ LogicalResult GemmOp::verify() {
       return emitOpError() << "needs integer metadata with a nibble for every " << group << " elements of a "
                            << a.first << "x" << a.second << " matrix";
   }
+  bool scaled = bool(getScaleA());
+  if (bool(getScaleB()) != scaled || bool(getScaleStart()) != scaled || getScaleFormat().has_value() != scaled ||
+      getScaleSpans().value_or(ArrayRef<int64_t>()).size() != 2u * scaled || (scaled && getMetadata()))
+    return emitOpError("needs both scales with their start, format and two spans, or none, and no metadata beside");
+  if (getPair())
+    b.second *= 2;
   if (a.second != b.first || a.first != c.first || b.second != c.second)
     return emitOpError() << "cannot multiply " << a.first << "x" << a.second << " by " << b.first << "x" << b.second
                          << " into " << c.first << "x" << c.second;
@@ -292,4 +298,28 @@ LogicalResult BulkCopyOp::verify() {
   if (load && failed(verifyMbarriers(*this, getBarriers().getType())))
     return failure();
   return verifySameTile(*this, source, destination);
+}
+
+LogicalResult GemmCommitOp::verify() { return verifyMbarriers(*this, getBarriers().getType()); }
+
+LogicalResult TmemCopyOp::verify() {
+  BufferType source = getSource().getType(), destination = getDestination().getType();
+  bool load = source.getScope() == Scope::k_tmem;
+  Value fragment = load ? getDestination() : getSource();
+  if ((load ? source : destination).getScope() != Scope::k_tmem || fragment.getDefiningOp<SliceOp>() ||
+      (load ? destination : source).getScope() != Scope::k_fragment ||
+      source.getElementType() != destination.getElementType())
+    return emitOpError("must move one element type between tensor memory and a whole fragment");
+  return verifySameTile(*this, source, destination);
+}
+
+LogicalResult ScaleCopyOp::verify() {
+  BufferType source = getSource().getType(), destination = getDestination().getType();
+  if (source.getScope() != Scope::k_shared || destination.getScope() != Scope::k_tmem || destination.getRank() < 2 ||
+      !source.getElementType().isInteger(32) || int64_t(getWords()) < 1)
+    return emitOpError("must copy 32-bit words from shared to tensor memory");
+  int64_t size = ShapedType::getNumElements(source.getShape());
+  if (size % (128 * getWords()) || size != 32 * destination.getShape().back())
+    return emitOpError("needs whole chunks of 128 words, and four columns for each");
+  return verifyCollective(*this);
 }
