@@ -13,11 +13,12 @@ from tilec.sim.machine.block import Group
 from tilec.sim.machine.formats import FORMATS
 from tilec.sim.machine.lanes import Array
 from tilec.sim.ptx.decoding import Instruction, Reader, Writer
+from tilec.sim.ptx.narrow_floats import E2M1_IN_BYTE, E2M1_VALUES, nibbles_of
 from tilec.sim.ptx.state import WARP_SIZE
 
 ELEMENT_BITS = {
-    **{"s4": 4, "u4": 4, "s8": 8, "u8": 8, "e4m3": 8, "e5m2": 8, "f16": 16, "bf16": 16},
-    **{"tf32": 32, "f32": 32, "s32": 32, "f64": 64},
+    **{"s4": 4, "u4": 4, "s8": 8, "u8": 8, "e2m1": 4, "e4m3": 8, "e5m2": 8, "f16": 16, "bf16": 16},
+    **{"tf32": 32, "f32": 32, "s32": 32, "f64": 64, "e2m1 in a byte": 8},
 }
 LANES = np.arange(WARP_SIZE)[:, None]
 _ROW, _COLUMN = LANES >> 2, LANES & 3
@@ -52,8 +53,10 @@ def place_accumulator(m: int, n: int) -> Array:
 def decode(packed: Array, kind: str) -> Array:
     """Unpacks the last axis into float64, which holds every integer sum here exactly too."""
     if kind in ("s4", "u4"):
-        nibbles = (packed.view(np.uint8)[..., None] >> np.array([0, 4]) & 15).reshape(*packed.shape[:-1], -1)
+        nibbles = nibbles_of(packed).astype(np.int8)
         return ((nibbles ^ 8) - 8 if kind == "s4" else nibbles).astype(np.float64)
+    if kind.startswith("e2m1"):
+        return E2M1_VALUES[nibbles_of(packed)] if kind == "e2m1" else E2M1_IN_BYTE[packed.view(np.uint8)]
     if kind not in FORMATS:
         return packed.view({"s8": "i1", "u8": "u1", "s32": "i4"}[kind]).astype(np.float64)
     bits = packed.view(FORMATS[kind].bits)

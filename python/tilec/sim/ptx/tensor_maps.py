@@ -16,10 +16,28 @@ from tilec.sim.ptx.parser import TYPE_SIZES
 SIZE = 128
 ALIGNMENT = 64
 # By the driver's number. Type 10 is float32 with subnormals flushed in reductions.
-ELEMENT_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf16", "f32")
+ELEMENT_TYPES = (
+    "u8",
+    "u16",
+    "u32",
+    "s32",
+    "u64",
+    "s64",
+    "f16",
+    "f32",
+    "f64",
+    "bf16",
+    "f32",
+    "tf32",
+    "tf32",
+    "b4",
+    "b4",
+)
 FLUSHING_TYPE = 10
+# Its 4-bit elements fill the first half of each 16 bytes of shared memory.
+PADDED_TYPE = 14
 SWIZZLE_WIDTHS = (16, 32, 64, 128)
-_FIRST_FLOAT_TYPE, _LAST_TYPE, _LAST_SWIZZLE = 6, 15, 6
+_FIRST_FLOAT_TYPE, _FIRST_PACKED_TYPE, _LAST_TYPE, _LAST_SWIZZLE = 6, 13, 15, 6
 _TAG = b"tensor map ".ljust(SIZE - 8, b".")
 
 
@@ -35,6 +53,10 @@ def decode(data: bytes) -> int | None:
 def swizzle(addresses: Array, width: int) -> Array:
     """Permutes the 16-byte pieces of absolute shared addresses. A width of 16 leaves them as they are."""
     return addresses ^ (addresses >> 3 & width - 16)
+
+
+def _bits(tensor_map: TensorMap) -> int:
+    return 4 if tensor_map.data_type >= _FIRST_PACKED_TYPE else 8 * TYPE_SIZES[ELEMENT_TYPES[tensor_map.data_type]]
 
 
 def _rejection(tensor_map: TensorMap) -> str | None:
@@ -62,17 +84,24 @@ def _rejection(tensor_map: TensorMap) -> str | None:
     ):
         if not 0 <= getattr(tensor_map, field) <= last:
             return f"its {field} is {getattr(tensor_map, field)}, not 0 to {last}"
-    if tensor_map.oob_fill and tensor_map.data_type < _FIRST_FLOAT_TYPE:
+    if tensor_map.oob_fill and not _FIRST_FLOAT_TYPE <= tensor_map.data_type < _FIRST_PACKED_TYPE:
         return "only floats can be filled with NaN"
+    if tensor_map.data_type == _FIRST_PACKED_TYPE and tensor_map.global_dim[0] % 2:
+        return "its rows have an odd number of 4-bit elements"
+    if tensor_map.data_type == PADDED_TYPE:
+        if tensor_map.box_dim[0] != 128 or tensor_map.global_dim[0] % 128 or tensor_map.swizzle not in (0, 3, 4):
+            return "padded 4-bit elements need a box of 128, rows that are a multiple of it, and a 128-byte swizzle"
+        if any(number % 32 for number in (tensor_map.address, *tensor_map.global_strides)):
+            return "padded 4-bit elements need an address and strides that are multiples of 32"
     return None
 
 
 def validate(tensor_map: TensorMap, name: str) -> None:
     reason = _rejection(tensor_map)
     if reason is None:
-        if tensor_map.interleave or tensor_map.data_type >= len(ELEMENT_TYPES) or tensor_map.swizzle > 3:
+        if tensor_map.interleave or tensor_map.data_type in (11, 12, 15) or tensor_map.swizzle > 3:
             raise SimulationError(f"the interleave, element type or swizzle of the tensor map {name} is not modelled")
-        row = tensor_map.box_dim[0] * TYPE_SIZES[ELEMENT_TYPES[tensor_map.data_type]]
+        row = tensor_map.box_dim[0] * _bits(tensor_map) // (4 if tensor_map.data_type == PADDED_TYPE else 8)
         width = SWIZZLE_WIDTHS[tensor_map.swizzle]
         if row % 16:
             reason = f"a row of its box has {row} bytes, which is not a multiple of 16"
@@ -95,10 +124,9 @@ class Box(NamedTuple):
 
 
 def box_at(tensor_map: TensorMap, corner: Sequence[int]) -> Box:
-    element = TYPE_SIZES[ELEMENT_TYPES[tensor_map.data_type]]
-    start, end = corner[0] * element, (corner[0] + tensor_map.box_dim[0]) * element
-    limit = tensor_map.global_dim[0] * element
-    piece = math.gcd(16, limit) if start < limit < end else 16
+    edges = corner[0], corner[0] + tensor_map.box_dim[0], tensor_map.global_dim[0]
+    start, end, limit = (edge * _bits(tensor_map) // 8 for edge in edges)
+    piece = 8 if tensor_map.data_type == PADDED_TYPE else math.gcd(16, limit) if start < limit < end else 16
     columns = np.arange(start, end, piece)
     addresses, inside = tensor_map.address + columns, (columns >= 0) & (columns < limit)
     for axis in range(1, len(corner)):

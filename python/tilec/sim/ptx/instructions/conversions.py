@@ -12,6 +12,7 @@ from tilec.sim.machine.formats import FORMATS, TO_INTEGRAL
 from tilec.sim.machine.lanes import Array
 from tilec.sim.ptx.decoding import DTYPES, INTEGER_TYPES, Instruction, decodes
 from tilec.sim.ptx.instructions.floating import FLOAT_TYPES, ROUNDING_MODES, clamp_to_unit, pack, rectify, unpack
+from tilec.sim.ptx.narrow_floats import E2M1_VALUES, encode_e2m1, nibbles_of
 
 _BYTE_PAIRS = frozenset(("e4m3x2", "e5m2x2"))
 _TYPES = INTEGER_TYPES | FLOAT_TYPES | _BYTE_PAIRS | {"tf32"}
@@ -75,8 +76,22 @@ def _to_float(instruction: Instruction, result: str, source: str) -> Callable[..
     return convert
 
 
+def _nibble_pair(instruction: Instruction) -> Step:
+    instruction.require("rn", "e2m1x2")
+    if instruction.flag("f16x2"):
+        return instruction.compute(lambda pair: pack(E2M1_VALUES[nibbles_of(pair[:, None])], "f16x2"), "f16x2", ["b8"])
+    instruction.require("satfinite", "f32")
+    return instruction.compute(
+        lambda high, low: encode_e2m1(unpack(high, "f32", False)) << 4 | encode_e2m1(unpack(low, "f32", False)),
+        "b8",
+        ["f32"] * 2,
+    )
+
+
 @decodes("cvt")
 def convert(instruction: Instruction) -> Step:
+    if "e2m1x2" in instruction.modifiers:
+        return _nibble_pair(instruction)
     result, source = instruction.choice(_TYPES), instruction.choice(_TYPES)
     function: Callable[..., Array]
     if result not in INTEGER_TYPES:

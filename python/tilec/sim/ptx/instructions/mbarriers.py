@@ -15,7 +15,7 @@ from tilec.sim.machine.reports import Site
 from tilec.sim.machine.signals import Signals
 from tilec.sim.machine.transaction_barrier import LARGEST_COUNT, TransactionBarrier
 from tilec.sim.ptx.addressing import GENERIC, accessing, require_running, take_space
-from tilec.sim.ptx.decoding import Instruction, decodes
+from tilec.sim.ptx.decoding import Instruction, Reader, decodes
 from tilec.sim.ptx.state import RANK_SHIFT, WINDOW_SHIFT, WINDOWS, PtxBlock, block_of
 
 # What an initialized barrier holds in shared memory, so that a store over it is noticed.
@@ -56,6 +56,16 @@ def find_barrier(group: Group, site: Site, address: int, may_be_remote: bool) ->
         raise group.error(site, f"{barrier.name} has been overwritten", MemoryAccessError)
     barrier.require_visible(group, site)
     return barrier
+
+
+def multicast_ranks(thread: Group, site: Site, read_mask: Reader | None, rank: int) -> list[int]:
+    """The blocks that a mask names, with `rank` first if it is one; or without a mask, just `rank`."""
+    if read_mask is None:
+        return [rank]
+    mask, blocks = int(read_mask(thread)[0]), len(thread.block.cluster)
+    if mask >> blocks or not mask:
+        raise thread.error(site, f"the multicast mask {mask:#x} does not fit a cluster of {blocks} blocks")
+    return sorted((receiver for receiver in range(blocks) if mask >> receiver & 1), key=lambda each: each != rank)
 
 
 def on_barriers(

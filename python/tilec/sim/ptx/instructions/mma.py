@@ -14,9 +14,10 @@ from tilec.sim.machine.lanes import Array
 from tilec.sim.machine.memory import Memory
 from tilec.sim.ptx import fragments
 from tilec.sim.ptx.addressing import resolve, take_space
-from tilec.sim.ptx.decoding import Instruction, decodes
+from tilec.sim.ptx.decoding import Instruction, Reader, decodes
 from tilec.sim.ptx.fragments import ELEMENT_BITS, LANES, matrix_source, matrix_target
 from tilec.sim.ptx.instructions.warp import aligned
+from tilec.sim.ptx.narrow_floats import SCALES, nibbles_of
 from tilec.sim.ptx.state import WARP_SIZE
 
 # For inputs that may be mixed: the accumulator types, and the dense shapes as (m, k).
@@ -29,6 +30,8 @@ _FORMS = {
     ("s8", "u8"): (("s32",), ((8, 16), (16, 16), (16, 32))),
     ("s4", "u4"): (("s32",), ((8, 32), (16, 32), (16, 64))),
 }
+# The K of each.
+_NARROW_KINDS = {"kind::f8f6f4": 32, "kind::mxf8f6f4": 32, "kind::mxf4": 64, "kind::mxf4nvf4": 64}
 _ROW_BYTES = 16
 # Which 16-bit element of an 8x8 matrix each lane holds once it is transposed. Transposing twice restores it.
 _TRANSPOSED = np.arange(64).reshape(8, 8).T.ravel()
@@ -71,11 +74,59 @@ def _quad_pair_product(instruction: Instruction, a_layout: str, b_layout: str, d
     )
 
 
+def _scales(instruction: Instruction, position: int, rows: int, count: int, values: Array) -> Reader:
+    """Reads an array by warp, row of A or column of B, and block of K. The selectors follow `position`."""
+    read_words, row = instruction.source(position, "b32", full=True), np.arange(rows)
+    read_selectors = instruction.vector_source(position + 1, "u16", 2)
+
+    def read(group: Group) -> Array:
+        selectors = read_selectors(group)
+        byte, thread = selectors[0].tolist()
+        if (selectors != selectors[0]).any() or byte not in range(0, 4, count) or thread >= 32 // rows:
+            raise group.error(instruction.site, f"the scales cannot be selected by byte {byte} and thread {thread}")
+        words = read_words(group).reshape(-1, WARP_SIZE)[:, 4 * (row % 8) + thread * rows // 8 + row // 8]
+        return values[words[..., None] >> 8 * (byte + np.arange(count)) & 255]
+
+    return read
+
+
+def _narrow_product(instruction: Instruction, kind: str, types: tuple[str, str], d: str) -> Step:
+    """The forms that take 4-bit floats, with or without scales."""
+    k, scaled = _NARROW_KINDS[kind], "mx" in kind
+    instruction.expect_operands(8 if scaled else 4)
+    if not set(types) <= ({"e2m1"} if k == 64 else {"e2m1", "e4m3", "e5m2"}) or d not in ("f32", "f16")[: 2 - scaled]:
+        raise ValueError("these types do not go together")
+    a, b = ("e2m1 in a byte" if (name, k) == ("e2m1", 32) else name for name in types)
+    accumulator = fragments.place_accumulator(16, 8)
+    read_a = matrix_source(instruction, 1, a, fragments.place_a(16, k, a), k)
+    read_b = matrix_source(instruction, 2, b, fragments.place_b(k, b), 8)
+    read_c, write = matrix_source(instruction, 3, d, accumulator, 8), matrix_target(instruction, d, accumulator, False)
+    if not scaled:
+        return lambda group: write(group, read_a(group) @ read_b(group) + read_c(group))
+    instruction.require("block_scale")
+    count = int(instruction.option([f"scale_vec::{n}X" for n in (1, 2, 4)], f"{k // 32}X")[-2])
+    scale_type = instruction.choice(SCALES)
+    if (k // count, scale_type) != (32, "ue8m0") and (kind, count, scale_type) != ("kind::mxf4nvf4", 4, "ue4m3"):
+        raise ValueError("this kind has no such scales")
+    a_scales, b_scales = (_scales(instruction, *place, count, SCALES[scale_type]) for place in ((4, 16), (6, 8)))
+
+    def run(group: Group) -> None:
+        left = read_a(group) * a_scales(group).repeat(k // count, axis=2)
+        right = read_b(group) * b_scales(group).repeat(k // count, axis=2).transpose(0, 2, 1)
+        write(group, left @ right + read_c(group))
+
+    return run
+
+
 @decodes("mma", "mma.sp", "mma.sp::ordered_metadata")
 def multiply(instruction: Instruction) -> Step:
     (m, n, k), sparse = take_shape(instruction), instruction.name != "mma"
     layouts = instruction.choice(("row", "col")), instruction.choice(("row", "col"))
     d, a, b, c = (instruction.choice(ELEMENT_BITS) for _ in range(4))
+    if kind := instruction.option(_NARROW_KINDS):
+        if (m, n, k, *layouts) != (16, 8, _NARROW_KINDS[kind], "row", "col") or sparse or c != d:
+            raise ValueError("there is no such form of this kind, or it is not modelled")
+        return aligned(instruction, _narrow_product(instruction, kind, (a, b), d))
     held_k = k // 2 if sparse else k
     instruction.expect_operands(6 if sparse else 4)
     if n != 8 or (m, held_k) not in require_form(a, b, {c, d}) or (sparse and (m == 8 or a == "f64")):
@@ -110,15 +161,20 @@ def _transpose(halves: Array) -> Array:
 
 @decodes("ldmatrix", "stmatrix")
 def move_fragments(instruction: Instruction) -> Step:
-    instruction.require("m8n8", "b16")
-    loads, transposes = instruction.name == "ldmatrix", instruction.flag("trans")
+    loads = instruction.name == "ldmatrix"
+    # This form gives each 4-bit element of a row's first 8 bytes a byte.
+    unpacks = loads and instruction.flag("b4x16_p64")
+    instruction.require(*(("m8n16", "b8x16") if unpacks else ("m8n8", "b16")))
+    transposes = not unpacks and instruction.flag("trans")
     count, space, site = int(instruction.choice(("x1", "x2", "x4"))[1]), take_space(instruction), instruction.site
     read_address = instruction.address(int(loads))
 
     def rows(group: Group, kind: int, channel: int) -> tuple[Group, Memory, Access]:
         givers = group if count == 4 else group.where(group.threads % WARP_SIZE < 8 * count)
         address_space, addresses = resolve(givers, space, read_address(givers))
-        access = Access(givers, site, kind, addresses, _ROW_BYTES, channel)
+        access = Access(givers, site, kind, addresses, _ROW_BYTES >> unpacks, channel)
+        if unpacks and (addresses % _ROW_BYTES).any():
+            raise address_space.misaligned(access, int((addresses % _ROW_BYTES).argmax()), _ROW_BYTES)
         return givers, address_space.locate_whole(access), access
 
     if loads:
@@ -127,7 +183,7 @@ def move_fragments(instruction: Instruction) -> Step:
         def load(group: Group) -> None:
             # No lane has its result before every row is read, so any of them can vouch for the whole warp.
             givers, memory, access = rows(group, Kind.READ, Channel.WARP)
-            data = memory.load(givers, access)
+            data = nibbles_of(memory.load(givers, access)) if unpacks else memory.load(givers, access)
             words = (_transpose(data.view(np.uint16)) if transposes else data).view(np.uint32)
             write(group, words.reshape(-1, count, WARP_SIZE).transpose(0, 2, 1).reshape(-1, count))
 

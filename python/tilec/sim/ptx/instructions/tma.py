@@ -21,7 +21,7 @@ from tilec.sim.ptx.decoding import INTEGER_TYPES, Instruction, decodes
 from tilec.sim.ptx.instructions.async_copies import take_pending_groups
 from tilec.sim.ptx.instructions.atomics import REDUCTIONS, combiner
 from tilec.sim.ptx.instructions.floating import FLOAT_TYPES
-from tilec.sim.ptx.instructions.mbarriers import find_barrier
+from tilec.sim.ptx.instructions.mbarriers import find_barrier, multicast_ranks
 from tilec.sim.ptx.parser import Address
 from tilec.sim.ptx.state import RANK_SHIFT, PtxBlock, block_of
 
@@ -113,7 +113,11 @@ def _tiled(instruction: Instruction, operation: str, loads: bool) -> Callable[[G
         box = tensor_maps.box_at(tensor_map, corner)
         _aligned(thread, site, int(box.addresses[0]), _CHUNK, "the global address of the box")
         start = _aligned(thread, site, int(read_shared(thread)[0]), _TENSOR_ALIGNMENT, "the shared address")
-        dense = start + box.piece * np.arange(len(box.addresses))
+        padded = tensor_map.data_type == tensor_maps.PADDED_TYPE
+        if padded and (not loads or corner[0] % 128):
+            message = "padded 4-bit elements can only be loaded, and from a multiple of 128"
+            raise thread.error(site, message, MemoryAccessError)
+        dense = start + box.piece * (1 + padded) * np.arange(len(box.addresses))
         shared = tensor_maps.swizzle(dense, tensor_maps.SWIZZLE_WIDTHS[tensor_map.swizzle])
         if loads:
             return Transfer(box.piece, shared, box.addresses, box.inside, _NAN_FILL if tensor_map.oob_fill else 0)
@@ -171,28 +175,22 @@ def _to_shared(
     instruction.require("mbarrier::complete_tx::bytes")
     site, read_barrier = instruction.site, instruction.address(position)
     read_mask = instruction.source(position + 1, "b16") if instruction.flag("multicast::cluster") else None
-
-    def receivers(thread: Group, rank: int) -> list[int]:
-        if read_mask is None:
-            return [rank]
-        mask, blocks = int(read_mask(thread)[0]), len(thread.block.cluster)
-        if mask >> blocks or not mask:
-            raise thread.error(site, f"the multicast mask {mask:#x} does not fit a cluster of {blocks} blocks")
-        chosen = [receiver for receiver in range(blocks) if mask >> receiver & 1]
-        return sorted(chosen, key=lambda receiver: receiver != rank)
+    # In a pair, the bytes may count on the peer's barrier.
+    peer = int(instruction.option(("cta_group::1", "cta_group::2")) == "cta_group::2")
 
     def issue(thread: Group) -> None:
         copy, barrier_address = transfer(thread), int(read_barrier(thread)[0])
         if not len(copy.targets):
             return
-        rank, size = barrier_address >> RANK_SHIFT, copy.piece * len(copy.targets)
-        if int(copy.targets[0]) >> RANK_SHIFT != rank:
+        rank, size = int(copy.targets[0]) >> RANK_SHIFT, copy.piece * len(copy.targets)
+        if barrier_address >> RANK_SHIFT | peer != rank | peer:
             raise thread.error(site, "the mbarrier must lie in the block that receives the data", MemoryAccessError)
-        data = np.full(size // 2, copy.fill, np.uint16).view(PIECE_TYPES[copy.piece])
+        data = np.full(-(-size // 2), copy.fill, np.uint16).view(PIECE_TYPES[copy.piece])
         sources = copy.sources[copy.inside]
-        for receiver in receivers(thread, rank):
+        for receiver in multicast_ranks(thread, site, read_mask, rank):
             shift = (receiver - rank) << RANK_SHIFT
-            barrier = find_barrier(thread, site, barrier_address + shift, target == "shared::cluster")
+            address = barrier_address + ((receiver & ~peer) - (rank & ~peer) << RANK_SHIFT)
+            barrier = find_barrier(thread, site, address, target == "shared::cluster")
             # The source is read once, on behalf of the first receiver, which is the issuer if it is one.
             if len(sources):
                 read = Access(thread, site, Kind.READ, sources, copy.piece, Channel.TRANSACTION, barrier.agent)

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
-
-import numpy as np
 
 from tilec.sim.machine.access import Access, Kind
 from tilec.sim.machine.block import Group, Step
@@ -18,29 +15,14 @@ from tilec.sim.ptx.instructions.async_copies import take_pending_groups
 from tilec.sim.ptx.instructions.mma import require_form, take_shape
 from tilec.sim.ptx.instructions.warp import aligned
 from tilec.sim.ptx.lent_registers import MatrixQueue
+from tilec.sim.ptx.matrix_descriptors import CHUNK, chunk_addresses
 from tilec.sim.ptx.state import WARPGROUP_SIZE, block_of
 
-_CHUNK = 16
 _SWIZZLE_WIDTHS = (16, 128, 64, 32)
 
 
 def _unit(warpgroup: Group) -> int:
     return int(warpgroup.agents[0]) // WARPGROUP_SIZE
-
-
-@lru_cache(maxsize=1024)
-def _chunk_addresses(descriptor: int, extent: int, k: int, element: int, k_major: bool) -> Array:
-    """The 16-byte chunks of an operand with `extent` rows or columns, with its major axis varying fastest."""
-    start, leading, stride = ((descriptor >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
-    width, base_offset = _SWIZZLE_WIDTHS[descriptor >> 62], descriptor >> 49 & 7
-    rows = np.arange(extent if k_major else k)[:, None]
-    columns = np.arange(0, (k if k_major else extent) * element, _CHUNK)
-    if width == _CHUNK:
-        row_step, column_step = (stride, leading) if k_major else (leading, stride)
-        return (start + rows // 8 * row_step + rows % 8 * _CHUNK + columns // _CHUNK * column_step).ravel()
-    across = columns if k_major else columns // width * leading + columns % width
-    dense = (start + rows // 8 * stride + rows % 8 * width + across).ravel()
-    return dense ^ ((dense >> 7) - base_offset << 4 & width - _CHUNK)
 
 
 def _shared_operand(
@@ -53,10 +35,12 @@ def _shared_operand(
         block, descriptors = block_of(warpgroup), warpgroup.by_value(read_descriptor(warpgroup))
         if len(descriptors) > 1:
             raise descriptors[1][0].error(site, "the threads of a warpgroup pass different matrix descriptors")
-        addresses = _chunk_addresses(descriptors[0][1], extent, k, ELEMENT_BITS[kind] // 8, k_major)
+        descriptor = descriptors[0][1]
+        width = _SWIZZLE_WIDTHS[descriptor >> 62]
+        addresses = chunk_addresses(descriptor, width, extent, k, ELEMENT_BITS[kind] // 8, k_major)
         if block.shared_base:
             addresses = addresses + block.shared_base
-        access = Access(warpgroup, site, Kind.READ, addresses, _CHUNK, Channel.MATRIX, _unit(warpgroup))
+        access = Access(warpgroup, site, Kind.READ, addresses, CHUNK, Channel.MATRIX, _unit(warpgroup))
         values = fragments.decode(block.spaces["shared"].locate_whole(access).load(warpgroup, access), kind)
         return values.reshape(extent, k) if k_major else values.reshape(k, extent).T
 
