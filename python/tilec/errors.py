@@ -40,8 +40,12 @@ class CompileError(Exception):
         return "\n".join(parts)
 
 
+class NeedsGpuError(CompileError):
+    """The program needs threads that really run together, and the target is the CPU."""
+
+
 class DriverError(RuntimeError):
-    """The GPU driver is missing, or refused a call."""
+    """The GPU driver is missing, or refused a call; or a kernel failed while it ran."""
 
 
 class SimulationError(RuntimeError):

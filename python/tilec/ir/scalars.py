@@ -150,7 +150,7 @@ def linearize(indices: Iterable[Int], shape: Iterable[int]) -> Int:
     return flat
 
 
-def _rounded_to_odd(value: ir.Value) -> ir.Value:
+def rounded_to_odd(value: ir.Value) -> ir.Value:
     """Narrows float64 to float32 such that rounding it once more gives what rounding it directly would."""
     single, word = parse_type("f32", lanes_of(value)), parse_type("i32", lanes_of(value))
     nearest = arith.truncf(single, value)
@@ -172,7 +172,7 @@ def convert(value: ir.Value, source: str, target: str) -> ir.Value:
         wide = tile.decode(parse_type("f32", lanes), value, ir.TypeAttr.get(parse_type(source)))
         return convert(wide, "f32", target)
     if is_narrow_float(target):
-        single = _rounded_to_odd(value) if source == "f64" else convert(value, source, "f32")
+        single = rounded_to_odd(value) if source == "f64" else convert(value, source, "f32")
         return tile.encode(result, single, ir.TypeAttr.get(parse_type(target)))
     if target == "i1":
         zero = constant(0, value.type)

@@ -2,7 +2,7 @@
 
 A backend's `launcher` module offers:
 
-- `KIND`, the language's name for its targets; `DEVICE_TYPES`, its DLPack device types; `FALLBACK_TARGET`;
+- `DEVICE_TYPES`, its DLPack device types, and `FALLBACK_TARGET`, for when none of its devices is present;
 - `assembler_identity()`, for the key of the disk cache;
 - `current_device()`, `target_of(number)`, `multiprocessors(number)` and `current_stream(number)`;
 - `unfit_arguments(binary, arguments)`, the tensors for which a call needs a more general variant;
@@ -14,17 +14,15 @@ Its `simulation` module offers `simulate(binary, arguments, encoded, buffers, ch
 from __future__ import annotations
 
 import functools
-import importlib
 import importlib.util
 import os
-import pkgutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-import tilec.backends
-from tilec.backends import resolve_target
-from tilec.runtime.tensors import Device
+from tilec.backends import Backend, backend_named, backends, resolve_target
+from tilec.errors import CompileError
+from tilec.runtime.tensors import HOST, Device
 
 if TYPE_CHECKING:
     from tilec.target import Target
@@ -32,18 +30,19 @@ if TYPE_CHECKING:
 
 @functools.cache
 def backend_module(backend: str, name: str) -> ModuleType:
-    return importlib.import_module(f"tilec.backends.{backend}.{name}")
+    return backend_named(backend).module(name)
 
 
-def _launchers() -> Iterator[ModuleType]:
-    for package in pkgutil.iter_modules(tilec.backends.__path__):
-        if package.ispkg and importlib.util.find_spec(f"tilec.backends.{package.name}.launcher"):
-            yield backend_module(package.name, "launcher")
+def _launchers(wanted: Callable[[Backend], bool]) -> Iterator[ModuleType]:
+    """By rank. Each is imported only when the caller comes to it."""
+    for backend in backends():
+        if wanted(backend) and importlib.util.find_spec(f"{backend.package}.launcher"):
+            yield backend_module(backend.name, "launcher")
 
 
 def current_gpu(kind: str) -> int | None:
     """The number of the current device of a kind such as "cuda", if there is one."""
-    return next((launcher.current_device() for launcher in _launchers() if kind == launcher.KIND), None)
+    return next((launcher.current_device() for launcher in _launchers(lambda each: kind in each.kinds)), None)
 
 
 def is_simulating() -> bool:
@@ -51,22 +50,50 @@ def is_simulating() -> bool:
     return os.environ.get("TILEC_SIMULATE", "0") not in ("", "0")
 
 
-def choose_target(spec: Any, device: Device | None = None) -> Target:
-    """The target that `spec` names; else TILEC_TARGET, `device`, the GPU present, or a backend's fallback."""
-    kind = "auto"
-    for candidate in (spec, os.environ.get("TILEC_TARGET") or None):
-        bare = candidate.get("kind") if isinstance(candidate, Mapping) and len(candidate) == 1 else candidate
-        if candidate is None or bare == "auto":
-            continue
-        if not (isinstance(bare, str) and bare.isalpha() and any(bare == each.KIND for each in _launchers())):
-            return resolve_target(candidate)
-        kind = bare if kind == "auto" else kind
+def runs_on_host(target: Target) -> bool:
+    return HOST.type in backend_named(target.backend).device_types
 
-    launchers = [launcher for launcher in _launchers() if kind in ("auto", launcher.KIND)]
-    for launcher in launchers:
-        if device is not None and device.type in launcher.DEVICE_TYPES:
-            return resolve_target(launcher.target_of(device.number))
-    for launcher in launchers:
+
+def _kind_in(spec: Any) -> str | None:
+    """The kind, such as "cuda", if that is all that `spec` says."""
+    bare = spec.get("kind") if isinstance(spec, Mapping) and len(spec) == 1 else spec
+    if spec is None or bare == "auto":
+        return "auto"
+    return bare if isinstance(bare, str) and bare.isalpha() and any(bare in each.kinds for each in backends()) else None
+
+
+def choose_target(spec: Any, device: Device | None = None, simulated: bool = False) -> Target:
+    """The target that `spec` names; else TILEC_TARGET, `device`, the GPU present, or the CPU.
+
+    A kind alone narrows the choice. So does simulation, which is of GPU code unless the CPU is asked for. Where that
+    leaves no device, the first backend's fallback is taken.
+    """
+    kind, default = _kind_in(spec), os.environ.get("TILEC_TARGET") or None
+    if kind is None:
+        return resolve_target(spec)
+    if (default_kind := _kind_in(default)) is None:
+        target = resolve_target(default)
+        if kind == "auto" or kind in backend_named(target.backend).kinds:
+            return target
+    elif kind == "auto":
+        kind = default_kind
+
+    def fits(backend: Backend) -> bool:
+        if kind != "auto":
+            return kind in backend.kinds
+        return HOST.type not in backend.device_types or not (simulated or is_simulating())
+
+    if device is not None:
+        for launcher in _launchers(lambda each: fits(each) and device.type in each.device_types):
+            if device != HOST or launcher.current_device() is not None:
+                return resolve_target(launcher.target_of(device.number))
+    fallback = None
+    for launcher in _launchers(fits):
         if (number := launcher.current_device()) is not None:
             return resolve_target(launcher.target_of(number))
-    return resolve_target(launchers[0].FALLBACK_TARGET)
+        if kind != "auto":
+            return resolve_target(launcher.FALLBACK_TARGET)
+        fallback = fallback or launcher.FALLBACK_TARGET
+    if fallback is None:
+        raise CompileError(f"the backend for {kind!r} has no launcher, so name one of its targets")
+    return resolve_target(fallback)
