@@ -1,6 +1,7 @@
 """Runs final GPU code on a CPU, and finds races, deadlocks and bad accesses. It shares no code with the compiler."""
 
+from tilec.sim.amdgcn.run import run_amdgcn
 from tilec.sim.launch import GlobalBuffer, Launch, SharedRange, TensorMap
 from tilec.sim.ptx.run import run_ptx
 
-__all__ = ["GlobalBuffer", "Launch", "SharedRange", "TensorMap", "run_ptx"]
+__all__ = ["GlobalBuffer", "Launch", "SharedRange", "TensorMap", "run_amdgcn", "run_ptx"]

@@ -1,0 +1,1 @@
+"""Decodes LLVM IR with `amdgcn` intrinsics for the machine model."""

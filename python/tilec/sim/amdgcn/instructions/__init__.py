@@ -1,0 +1,15 @@
+"""The families of instructions. Importing one registers its decoders."""
+
+from tilec.sim.amdgcn.instructions import (
+    control,
+    conversions,
+    floating,
+    integer,
+    lanes,
+    matrices,
+    memory,
+    synchronization,
+    vectors,
+)
+
+__all__ = ["control", "conversions", "floating", "integer", "lanes", "matrices", "memory", "synchronization", "vectors"]

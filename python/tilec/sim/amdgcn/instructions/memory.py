@@ -1,0 +1,251 @@
+"""Loads, stores and atomics, through pointers and through buffer resources."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tilec.sim.amdgcn.decoding import Instruction, decodes
+from tilec.sim.amdgcn.instructions import floating, integer
+from tilec.sim.amdgcn.instructions.synchronization import take_ordering
+from tilec.sim.amdgcn.state import GLOBAL_SPACES, read, workgroup_of, write
+from tilec.sim.amdgcn.symbols import Operand, place
+from tilec.sim.amdgcn.types import LOCAL_DATA_SHARE, PRIVATE, Type, from_bytes, to_bytes
+from tilec.sim.machine.access import Access, Kind
+from tilec.sim.machine.block import Group, Step
+from tilec.sim.machine.lanes import Array
+from tilec.sim.machine.memory import PIECE_TYPES, WIDEST_ACCESS, Memory
+from tilec.sim.machine.reports import Site
+from tilec.sim.machine.signals import Ordering, Signals
+
+_GLOBAL = 1
+_EVERY_ROW = slice(None)
+
+
+def _reached(
+    group: Group, site: Site, space: int, kind: int, addresses: Array, size: int
+) -> Iterator[tuple[Group, Any, Memory, Access]]:
+    """The threads that reach each memory, and their rows among those of the group."""
+    address_space, access = workgroup_of(group).spaces[space], Access(group, site, kind, addresses, size)
+    if (memory := address_space.locate(access)) is not None:
+        yield group, _EVERY_ROW, memory, access
+        return
+    holders = np.searchsorted(address_space.starts, addresses, "right")
+    for part, holder in group.by_value(holders):
+        access = Access(part, site, kind, addresses[holders == holder], size)
+        yield part, holders == holder, address_space.locate_whole(access), access
+
+
+def addresses_of(group: Group, pointer: Operand) -> Array:
+    return read(group, pointer.register)[:, 0].astype(np.int64)
+
+
+def _space_of(pointer: Operand) -> int:
+    if pointer.type.space not in (*GLOBAL_SPACES, LOCAL_DATA_SHARE, PRIVATE):
+        raise ValueError(f"address space {pointer.type.space} is not modelled")
+    return pointer.type.space
+
+
+def load_bytes(group: Group, site: Site, space: int, addresses: Array, size: int, alignment: int) -> Array:
+    """Goes in pieces as wide as the alignment that the instruction promises, which the machine then checks."""
+    piece, data = math.gcd(size, alignment, WIDEST_ACCESS), np.empty((group.count, size), np.uint8)
+    for start in range(0, size, piece):
+        for part, rows, memory, access in _reached(group, site, space, Kind.READ, addresses + start, piece):
+            data[rows, start : start + piece] = memory.load(part, access).view(np.uint8).reshape(-1, piece)
+    return data
+
+
+def _store_bytes(group: Group, site: Site, space: int, addresses: Array, data: Array, alignment: int) -> None:
+    piece = math.gcd(data.shape[1], alignment, WIDEST_ACCESS)
+    for start in range(0, data.shape[1], piece):
+        for part, rows, memory, access in _reached(group, site, space, Kind.WRITE, addresses + start, piece):
+            memory.store(part, access, data[rows, start : start + piece])
+
+
+def _atomically(
+    instruction: Instruction,
+    pointer: Operand,
+    type_: Type,
+    ordering: Ordering,
+    combine: Callable[..., Array] | None,
+    *operands: Operand,
+) -> Callable[[Group], Array]:
+    """Reads values, and replaces them by `combine(old, *operands)` if that is given. Returns the old ones."""
+    space, site, size = _space_of(pointer), instruction.site, type_.stored_bytes
+    if size not in PIECE_TYPES:
+        raise ValueError(f"an atomic of {size} bytes is not modelled")
+    kind, observes = Kind.ATOMIC_WRITE if combine else Kind.ATOMIC_READ, instruction.name != "store"
+
+    def run(group: Group) -> Array:
+        data, signals = np.empty((group.count, size), np.uint8), group.block.unit(Signals)
+        for part, rows, memory, access in _reached(group, site, space, kind, addresses_of(group, pointer), size):
+
+            def replace(pieces: Array, which: Any, part: Group = part) -> Array:
+                assert combine is not None
+                old = from_bytes(pieces.view(np.uint8).reshape(-1, size), type_)
+                new = combine(old, *(read(part, operand.register)[which] for operand in operands))
+                return to_bytes(new, type_).view(pieces.dtype).reshape(-1)
+
+            old = memory.update(part, access, replace) if combine else memory.load(part, access)
+            data[rows] = old.view(np.uint8).reshape(-1, size)
+            if observes:
+                signals.read(part, memory, access, ordering)
+                signals.poll(part, instruction.number, memory, access, old)
+            if combine:
+                signals.write(part, memory, access, ordering, keeps_earlier=observes)
+        return from_bytes(data, type_)
+
+    return run
+
+
+def _take_access_order(instruction: Instruction, qualifier: str) -> Ordering | None:
+    """A volatile access counts as a relaxed atomic one."""
+    return take_ordering(instruction) if qualifier == "atomic" else Ordering(False, False, False) if qualifier else None
+
+
+@decodes("load")
+def load(instruction: Instruction) -> Step:
+    qualifier, type_ = instruction.take("atomic", "volatile"), instruction.type()
+    instruction.expect(",")
+    pointer, site, result = instruction.operand(), instruction.site, instruction.result
+    ordering, alignment = _take_access_order(instruction, qualifier), instruction.alignment()
+    if ordering is not None:
+        fetch = _atomically(instruction, pointer, type_, ordering, None)
+        return lambda group: write(group, result, fetch(group))
+    space, size = _space_of(pointer), type_.stored_bytes
+
+    def run(group: Group) -> None:
+        data = load_bytes(group, site, space, addresses_of(group, pointer), size, alignment)
+        write(group, result, from_bytes(data, type_))
+
+    return run
+
+
+@decodes("store")
+def store(instruction: Instruction) -> Step:
+    qualifier, (value, pointer) = instruction.take("atomic", "volatile"), instruction.operands()
+    ordering, alignment = _take_access_order(instruction, qualifier), instruction.alignment()
+    space, site = _space_of(pointer), instruction.site
+    exchange = ordering and _atomically(instruction, pointer, value.type, ordering, lambda old, new: new, value)
+
+    def run(group: Group) -> None:
+        if exchange:
+            exchange(group)
+        else:
+            data = to_bytes(read(group, value.register), value.type)
+            _store_bytes(group, site, space, addresses_of(group, pointer), data, alignment)
+
+    return run
+
+
+def _combiner(name: str, type_: Type) -> Callable[[Array, Array], Array]:
+    if name == "xchg":
+        return lambda old, new: new
+    if name in ("fmax", "fmin"):
+        return floating.EXACT[f"{name[1:]}num"]
+    if name in floating.ARITHMETIC:
+        return floating.ARITHMETIC[name]
+    name = f"s{name}" if name in ("max", "min") else name
+    if name not in integer.OPERATIONS:
+        raise ValueError(f"the operation '{name}' is not modelled")
+    return integer.operation(name, type_)
+
+
+@decodes("atomicrmw")
+def read_modify_write(instruction: Instruction) -> Step:
+    instruction.take("volatile")
+    name, (pointer, value) = instruction.next(), instruction.operands()
+    ordering, result = take_ordering(instruction), instruction.result
+    instruction.alignment()
+    update = _atomically(instruction, pointer, value.type, ordering, _combiner(name, value.type), value)
+    return lambda group: write(group, result, update(group))
+
+
+@decodes("cmpxchg")
+def compare_exchange(instruction: Instruction) -> Step:
+    instruction.take("weak")
+    pointer, expected, new = instruction.operands()
+    ordering = take_ordering(instruction)
+    instruction.take("monotonic", "acquire", "seq_cst")
+    instruction.alignment()
+    swap = _atomically(
+        instruction, pointer, new.type, ordering, lambda old, a, b: np.where(old == a, b, old), expected, new
+    )
+
+    def run(group: Group) -> None:
+        old = swap(group)
+        write(group, instruction.result, (old, old == read(group, expected.register)))
+
+    return run
+
+
+@decodes("alloca")
+def allocate(instruction: Instruction) -> Step:
+    size = instruction.type().stride
+    if instruction.tokens[instruction.position + 1] != "align":
+        instruction.expect(",")
+        size *= instruction.constant(instruction.operand())
+    alignment = instruction.alignment()
+    instruction.expect(",", "addrspace", "(", str(PRIVATE), ")")
+    address = np.array([[place(instruction.symbols.private, instruction.tokens[0], size, alignment)]], np.uint32)
+    return instruction.compute(lambda: address)
+
+
+@decodes("llvm.memset", "llvm.memcpy", "llvm.memmove")
+def fill_or_copy(instruction: Instruction) -> Step:
+    (target, source, length, _), site = instruction.arguments, instruction.site
+    size = instruction.constant(length)
+
+    def run(group: Group) -> None:
+        starts = addresses_of(group, target)
+        if source.type.kind == "ptr":
+            origins = addresses_of(group, source)
+            data = load_bytes(group, site, _space_of(source), origins, size, int(np.gcd.reduce(origins)))
+        else:
+            data = read(group, source.register).repeat(size, axis=1)
+        _store_bytes(group, site, _space_of(target), starts, data, int(np.gcd.reduce(starts)))
+
+    return run
+
+
+@decodes("llvm.amdgcn.make.buffer.rsrc")
+def make_resource(instruction: Instruction) -> Step:
+    """A resource is held as one integer, with the size above the address."""
+    base, stride, size, _ = instruction.arguments
+    if instruction.constant(stride) or base.type.space not in GLOBAL_SPACES:
+        raise ValueError("only raw buffers in global memory are modelled")
+    return instruction.compute(lambda start, length: length.astype(object) << 64 | start.astype(object), base, size)
+
+
+@decodes("llvm.amdgcn.raw.ptr.buffer.load", "llvm.amdgcn.raw.ptr.buffer.store")
+def buffer_access(instruction: Instruction) -> Step:
+    """Each word is checked against the size on its own. Beyond it, loads give zero and stores are dropped."""
+    *values, resource, offset, scalar_offset, _ = instruction.arguments
+    if ".lds" in instruction.name or instruction.constant(scalar_offset):
+        raise ValueError("loads to LDS and scalar offsets are not modelled")
+    type_, site = values[0].type if values else instruction.returns, instruction.site
+    size = type_.stored_bytes
+    piece = math.gcd(size, 4)
+
+    def run(group: Group) -> None:
+        resources, offsets = read(group, resource.register)[:, 0], addresses_of(group, offset)
+        bases, limits = (resources & 2**64 - 1).astype(np.int64), (resources >> 64 & 2**32 - 1).astype(np.int64)
+        data = to_bytes(read(group, values[0].register), type_) if values else np.zeros((group.count, size), np.uint8)
+        for start in range(0, size, piece):
+            inside, columns = offsets + start + piece <= limits, slice(start, start + piece)
+            if not inside.any():
+                continue
+            part, addresses = group.where(inside), (bases + offsets + start)[inside]
+            # Buffer accesses need no alignment beyond that of their elements.
+            alignment = int(np.gcd.reduce(addresses))
+            if values:
+                _store_bytes(part, site, _GLOBAL, addresses, data[inside, columns], alignment)
+            else:
+                data[inside, columns] = load_bytes(part, site, _GLOBAL, addresses, piece, alignment)
+        if not values:
+            write(group, instruction.result, from_bytes(data, type_))
+
+    return run
