@@ -84,9 +84,9 @@ def attention_backward(
 
             for j, i in T.Parallel(block_N, block_M):
                 dscores[j, i] = scores[j, i] * (dweights[j, i] - delta[i])
-            T.gemm(dscores, Q_tile, dK_acc, policy=by_rows)
             T.copy(dscores, dscores_shared)
             T.gemm(dscores_shared, K_tile, dQ_acc, transpose_A=True, clear_accum=True)
+            T.gemm(dscores, Q_tile, dK_acc, policy=by_rows)
             T.atomic_add(dQ_sum[b, head, query, 0], dQ_acc)
 
         for j, d in T.Parallel(block_N, dim):

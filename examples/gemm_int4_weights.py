@@ -22,19 +22,19 @@ def matmul_int4_weights(
     with T.Kernel(T.ceildiv(N, block_N), T.ceildiv(M, block_M), threads=threads) as (bx, by):
         X_tile = T.alloc_shared((block_M, block_K), dtype)
         packed = T.alloc_shared((block_N, block_K // 2), T.uint8)
-        tile_scales = T.alloc_shared((block_N, block_K // group), dtype)
+        row_scales = T.alloc_shared((block_N, T.ceildiv(K, block_K) * block_K // group), dtype)
         weights = T.alloc_fragment((block_N, block_K), dtype)
         # The product is transposed: the left operand is the one that may stay in registers, and that must be tall.
         acc = T.alloc_fragment((block_N, block_M), T.float32)
 
+        T.copy(scales[bx * block_N, 0], row_scales)
         T.clear(acc)
         for k in T.Pipelined(T.ceildiv(K, block_K), num_stages=stages):
             T.copy(X[by * block_M, k * block_K], X_tile)
             T.copy(W[bx * block_N, k * (block_K // 2)], packed)
-            T.copy(scales[bx * block_N, k * (block_K // group)], tile_scales)
             for n, j in T.Parallel(block_N, block_K):
                 code = (packed[n, j // 2] >> (j % 2 * 4)) & 15
-                weights[n, j] = (T.cast(code, dtype) - 8) * tile_scales[n, j // group]
+                weights[n, j] = (T.cast(code, dtype) - 8) * row_scales[n, k * (block_K // group) + j // group]
             T.gemm(weights, X_tile, acc, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)
         for n, m in T.Parallel(block_N, block_M):
             Y[by * block_M + m, bx * block_N + n] = acc[n, m]

@@ -19,6 +19,8 @@ from .analysis.effects import Access, accesses_in, by_root
 from .analysis.footprint import alignment_of, bytes_of, shared_allocations
 from .passes import is_enabled, kernel_pass
 
+_RESERVED_PER_BLOCK = 1024
+
 
 def _lifetimes(kernel: Op) -> dict[Op, tuple[int, int]]:
     """The first and last place, in program order, at which each buffer that may share its bytes is live."""
@@ -89,10 +91,15 @@ def allocate_shared(kernel: Op, target: Target) -> None:
     """Places shared buffers and mbarriers, reusing the bytes of dead ones."""
     allocations = shared_allocations(kernel)
     lifetimes = _lifetimes(kernel)
-    for attempt in (_until_the_next_store(kernel, lifetimes), lifetimes):
+    attempts = [(each, target.shared_capacity) for each in (_until_the_next_store(kernel, lifetimes), lifetimes)]
+    if any("registers" in op.attributes for op in walk(kernel, "tile.threads")):
+        # Registers have settled how many blocks run together, so reuse would gain nothing, and it costs barriers.
+        blocks = get_attr(kernel, "min_blocks_per_sm", 1)
+        attempts.insert(0, ({}, target.shared_capacity // blocks - _RESERVED_PER_BLOCK * (blocks > 1)))
+    for attempt, limit in attempts:
         placed = _place(allocations, attempt)
         total = max((taken.stop for taken in placed.values()), default=0)
-        if total <= target.shared_capacity:
+        if total <= limit:
             break
     else:
         largest = sorted(allocations, key=lambda op: -bytes_of(op))

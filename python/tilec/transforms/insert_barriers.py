@@ -5,7 +5,7 @@ one of them, by address, it gets what is missing in front of it, in this order:
 
     tile.copy_wait     a bulk store may still be reading the bytes
     tile.proxy_fence   threads wrote the bytes, and an engine is about to touch them
-    tile.barrier       another thread touched the bytes
+    tile.barrier       another thread touched the bytes; a tile.warp_barrier will do if it was of the same warp
 
 Global memory is the program's to order, except between two parallel loops that read and write one tensor: there the
 compiler, not the program, has chosen which threads meet.
@@ -13,7 +13,7 @@ compiler, not the program, has chosen which threads meet.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import NamedTuple
 
 from tilec._mlir import ir
@@ -23,13 +23,14 @@ from tilec.ir.structure import Op, ancestors, blocks_of, body_of, current_thread
 from tilec.ir.windows import root_of
 from tilec.target import Target
 
-from .analysis.effects import COLLECTIVE_OPS, EXPLICIT_SYNC_OPS, Access, accesses_in, by_root
+from .analysis.effects import COLLECTIVE_OPS, EXPLICIT_SYNC_OPS, Access, accesses_in, by_root, storage_of
 from .analysis.footprint import shared_range
 from .analysis.gemms import choose_implementation
 from .analysis.uniformity import Uniformity
 from .converge import has_inner_hazard, make_convergent
 from .passes import is_enabled, kernel_pass
 from .persist_blocks import PERSISTENT
+from .select_copies import WARP_PRIVATE
 
 # Waits count no further back than this many bulk stores.
 _OLDEST = 4
@@ -49,9 +50,15 @@ class Touch(NamedTuple):
     atomic_on: int | None = None
     # The parallel loop that touches a global tensor. It is taken to touch new elements, or its own, each time it runs.
     loop: int | None = None
+    # The buffer, if each warp keeps to its own part of it, and whether the warp has met since.
+    private_to: int | None = None
+    warp_has_met: bool = False
 
     def overlaps(self, other: Touch) -> bool:
         return self.start < other.stop and other.start < self.stop
+
+    def stays_in_warp(self, other: Touch) -> bool:
+        return self.private_to is not None and self.private_to == other.private_to
 
     def conflicts(self, other: Touch) -> bool:
         by_hand = self.role is not None and other.role is not None and self.role != other.role
@@ -79,11 +86,13 @@ class Needs:
     wait: int | None = None
     fence: bool = False
     barrier: bool = False
+    warp_barrier: bool = False
 
 
 def _touch(root: Op, kind: str, by_engine: bool = False) -> Touch:
     taken = shared_range(root)
-    return Touch(taken.start, taken.stop, kind, by_engine, atomic_on=hash(root) if kind == "atomic" else None)
+    atomic_on, private_to = (hash(root) if it else None for it in (kind == "atomic", WARP_PRIVATE in root.attributes))
+    return Touch(taken.start, taken.stop, kind, by_engine, atomic_on=atomic_on, private_to=private_to)
 
 
 def _lands_later(access: Access) -> bool:
@@ -123,7 +132,7 @@ class _Planner:
 
     def plan(self) -> None:
         before = None
-        while before != (now := [(op, n.wait, n.fence, n.barrier) for op, n in self.needs.items()]):
+        while before != (now := [(op, astuple(n)) for op, n in self.needs.items()]):
             before = now
             self._scope(self.kernel, Pending())
 
@@ -264,7 +273,9 @@ class _Planner:
         engines = [touch for touch in touches if touch.by_engine]
         needs.fence |= any(earlier.conflicts(touch) for earlier in state.unfenced for touch in engines)
         earlier = self._apply(Needs(needs.wait, needs.fence), state).unsynchronized
-        needs.barrier |= any(a.conflicts(b) for a in earlier for b in touches)
+        for a, b in ((a, b) for a in earlier for b in touches if a.conflicts(b)):
+            needs.barrier |= not a.stays_in_warp(b)
+            needs.warp_barrier |= a.stays_in_warp(b) and not a.warp_has_met
         if needs.barrier:
             # A fence now saves a second barrier when an engine comes to read what threads have written.
             written = [touch for touch in state.unfenced if touch.kind != "read"]
@@ -284,11 +295,20 @@ class _Planner:
         if needs.fence:
             unsynchronized |= {touch for touch in unfenced if any(touch.conflicts(e) for e in self._engine_touches)}
             unfenced = frozenset()
+        if needs.warp_barrier:
+            unsynchronized = frozenset(t._replace(warp_has_met=t.private_to is not None) for t in unsynchronized)
         return Pending(frozenset() if needs.barrier else unsynchronized, unfenced, stores)
 
 
 def _repeats_in_one_block(store: Op) -> bool:
     return any(op.name in ("scf.for", "scf.while") and PERSISTENT not in op.attributes for op in ancestors(store))
+
+
+def _stores_may_cross(kernel: Op) -> bool:
+    """A store in a loop may hit the same addresses again, and then it must have landed, not just left. Sums commute."""
+    stores = [op for op in walk(kernel, "tile.bulk_copy") if op.barriers is None]
+    replaced = {storage_of(root_of(op.destination)) for op in stores if "combiner" not in op.attributes}
+    return any(_repeats_in_one_block(op) for op in stores if storage_of(root_of(op.destination)) in replaced)
 
 
 @kernel_pass("tile-insert-barriers")
@@ -303,9 +323,7 @@ def insert_barriers(kernel: Op, target: Target) -> None:
             break
         for op in planner.unsafe:
             make_convergent(op, planner.uniformity)
-    # A store in a loop may hit the same addresses again, and then it must have landed, not just left.
-    stores = [op for op in walk(kernel, "tile.bulk_copy") if op.barriers is None]
-    source_only = not any(map(_repeats_in_one_block, stores))
+    source_only = not _stores_may_cross(kernel)
     for op, needs in planner.needs.items():
         with ir.InsertionPoint(op), op.location:
             if needs.wait is not None:
@@ -314,6 +332,8 @@ def insert_barriers(kernel: Op, target: Target) -> None:
                 tile.ProxyFenceOp()
             if needs.barrier:
                 tile.BarrierOp()
+            elif needs.warp_barrier:
+                tile.WarpBarrierOp()
     for scope in planner.unfinished:
         with ir.InsertionPoint(body_of(scope)), scope.location:
             tile.CopyWaitOp(0, [], bulk=True, source_only=True)

@@ -16,12 +16,13 @@ from tilec._mlir.dialects import tile
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import set_attr
-from tilec.ir.structure import Op, after, blocks_of, home_of, is_inside, statements, walk
+from tilec.ir.structure import Op, after, blocks_of, enclosing, home_of, is_inside, statements, walk
 from tilec.ir.types import BufferType, buffer_type
 from tilec.ir.windows import root_of
 from tilec.target import Target
 
 from .analysis.effects import accesses_in
+from .analysis.footprint import shared_range
 from .analysis.gemms import choose_implementation
 from .analysis.uniformity import terminator_of
 from .passes import is_enabled, kernel_pass
@@ -45,9 +46,32 @@ class _InFlight:
         for access in accesses_in(op):
             if access.root == result and chained:
                 continue
-            if access.root == result or (access.writes and (access.root in roots or access.scope == "shared")):
+            if access.root == result or (access.writes and any(_share_bytes(access.root, root) for root in roots)):
                 return True
         return False
+
+    def is_handed_over_by(self, op: Op, overwritten: set[Op]) -> bool:
+        """Whether other threads may take `op` as leave to write an operand. `overwritten` are what threads write."""
+        names = {each.name for each in walk(op, *_HANDOVERS)}
+        if names == {"tile.barrier"}:
+            return any(_share_bytes(root, other) for root in self.roots for other in overwritten)
+        return bool(names)
+
+
+def _share_bytes(first: Op, second: Op) -> bool:
+    if first == second or any(buffer_type(root.result).scope != "shared" for root in (first, second)):
+        return first == second
+    if any("offset" not in root.attributes for root in (first, second)):
+        return True
+    a, b = shared_range(first), shared_range(second)
+    return a.start < b.stop and b.start < a.stop
+
+
+def _overwritten(kernel: Op) -> set[Op]:
+    """The shared buffers that are written other than by a producer, which waits for a release and not for a barrier."""
+    released = {root_of(buffer) for op in walk(kernel, "tile.mbarrier_arrive") for buffer in op.releases}
+    writes = [access for access in accesses_in(kernel, "shared") if access.writes]
+    return {a.root for a in writes if a.root not in released or enclosing(a.op, "tile.elected") is None}
 
 
 @kernel_pass("tile-overlap-gemms")
@@ -92,6 +116,7 @@ def _is_ring_step(op: Op) -> bool:
 
 def _sink_waits(kernel: Op, block: ir.Block, gemms: set[Op]) -> None:
     flying: list[_InFlight] = []
+    overwritten = _overwritten(kernel)
     for op in statements(block):
         if not flying and op not in gemms:
             continue
@@ -100,9 +125,9 @@ def _sink_waits(kernel: Op, block: ir.Block, gemms: set[Op]) -> None:
             if readers := [each for each in flying if each.roots & roots]:
                 readers[-1].releases.append(op)
             continue
-        hands_over = walk(op, *_HANDOVERS) or (op not in gemms and walk(op, "tile.gemm"))
-        count = max((n + 1 for n, each in enumerate(flying) if hands_over or each.is_disturbed_by(op)), default=0)
-        if count:
+        has_gemms = op not in gemms and bool(walk(op, "tile.gemm"))
+        blocked = [has_gemms or each.is_handed_over_by(op, overwritten) or each.is_disturbed_by(op) for each in flying]
+        if count := max((number for number, is_blocked in enumerate(blocked, 1) if is_blocked), default=0):
             with ir.InsertionPoint(op):
                 _finish(flying, count)
         if op in gemms:

@@ -148,4 +148,6 @@ def offset_in(layout: TileLayout, coordinates: Sequence[s.Int], swizzled: bool =
     span = 1 << mask.bit_length()
     split = next((n for n, (weight, _) in enumerate(terms) if weight % span == 0), len(terms))
     pattern = s.bit_and(s.shift_right(s.add(*(t for w, t in terms if w % (span << shift))), shift), mask)
-    return s.add(s.xor(s.add(*(term for _, term in terms[:split])), pattern), *(term for _, term in terms[split:]))
+    low, kept = s.add(*(term for _, term in terms[:split])), (mask & -mask) - 1
+    flipped = s.xor(s.bit_and(low, ~kept), pattern)
+    return s.add(flipped, *(term for _, term in terms[split:]), s.bit_and(low, kept))

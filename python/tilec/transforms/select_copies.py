@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.diagnostics import PassError, remark
-from tilec.ir.structure import Op, walk
+from tilec.ir.structure import Op, enclosing, has_uses, walk
+from tilec.ir.types import buffer_type, is_float
 from tilec.ir.windows import root_of, scope_of
 from tilec.target import Target
 
@@ -16,6 +17,8 @@ from .analysis.effects import accesses_in, by_root, storage_of
 from .passes import is_enabled, kernel_pass
 
 BULK = "tma"
+# Marks a shared buffer in which each warp keeps to its own rows, and issues its own bulk copies.
+WARP_PRIVATE = "tile.warp_private"
 
 
 def specialization_refusal(kernel: Op, target: Target) -> str | None:
@@ -32,6 +35,14 @@ def specialization_refusal(kernel: Op, target: Target) -> str | None:
     return None
 
 
+def may_publish(access: Op) -> bool:
+    """Whether another block could take an access as a signal. A floating-point sum that nothing reads is just data."""
+    if get_attr(access, "order", "relaxed") != "relaxed" or access.name != "tile.atomic":
+        return "order" in access.attributes
+    is_sum = get_attr(access, "combiner") == "add" and is_float(buffer_type(access.buffer).element)
+    return not is_sum or has_uses(access.result) or enclosing(access, "tile.parallel") is None
+
+
 def store_refusal(kernel: Op, tensor: Op) -> str | None:
     """Why stores to `tensor` cannot be left to finish in their own time."""
     if not is_enabled(kernel, "tma_store") or not is_enabled(kernel, "barriers"):
@@ -39,7 +50,7 @@ def store_refusal(kernel: Op, tensor: Op) -> str | None:
     accesses = accesses_in(kernel, "global")
     if len({access.op for access in accesses if storage_of(access.root) == storage_of(tensor)}) > 1:
         return f"the kernel touches '{tensor.label.value}' elsewhere too"
-    if any(access.op.name == "tile.atomic" or "order" in access.op.attributes for access in accesses):
+    if any(may_publish(access.op) for access in accesses):
         return "an atomic operation may publish the result"
     if walk(kernel, "tile.cluster_arrive"):
         return "a cluster's barrier may publish the result"

@@ -9,8 +9,6 @@ control flow and count through the ring alike, so loops of any length, skipped i
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.ir import control
@@ -25,6 +23,7 @@ from tilec.target import Target
 from .analysis.channels import Dependences, Episode, channel_of, clone_part
 from .analysis.effects import accesses_in, by_root
 from .analysis.footprint import bytes_without_reuse, registers_needed
+from .analysis.rings import group_into_rings, in_order
 from .pair_blocks import BOTH_BLOCKS, PAIRED, halves
 from .passes import is_enabled, kernel_pass
 from .persist_blocks import producer_copies
@@ -54,14 +53,8 @@ def specialize_warps(kernel: Op, target: Target) -> None:
     if not roots:
         return
     accesses = by_root(accesses_in(kernel, "shared"))
-    # Buffers that are filled side by side, and first and last used by the same statements, share their barriers.
-    rings: dict[Hashable, list[list[Episode]]] = {}
-    for root in roots:
-        episodes = channel_of(accesses[root])
-        key = get_attr(root, "versions"), *((episode.uses[0], episode.uses[-1]) for episode in episodes)
-        rings.setdefault(key, []).append(episodes)
     producing: list[Op] = []
-    for buffers in rings.values():
+    for buffers in group_into_rings([channel_of(accesses[root]) for root in roots]):
         producing += _build_ring(kernel, buffers, kernel.threads.value // target.warp_size)
     _split_roles(kernel, producing, target)
 
@@ -77,9 +70,7 @@ def _build_ring(kernel: Op, buffers: list[list[Episode]], warps: int) -> list[Op
     slots, phases = new_counter(kernel, f"{label}.slot"), new_counter(kernel, f"{label}.phase")
     producing = []
     for together in zip(*buffers):
-        first = together[0].fill
-        for episode in together:
-            first = episode.fill if episode.fill.is_before_in_block(first) else first
+        first = in_order(episode.fill for episode in together)[0]
         with ir.InsertionPoint(first), first.location:
             slot, phase = control.load(slots, [0]), control.load(phases, [0])
             wraps = s.compare("eq", slot, depth - 1)
@@ -87,7 +78,7 @@ def _build_ring(kernel: Op, buffers: list[list[Episode]], warps: int) -> list[Op
             control.store(s.select(wraps, s.xor(phase, 1), phase), phases, [0])
             versions = [tile.version(root.result.type, root.result, slot) for root in roots]
             producing.append(tile.MbarrierWaitOp(empty, slot, s.xor(phase, 1)))
-        uses = together[0].uses
+        uses = in_order(use for episode in together for use in episode.uses)
         stored = any(_is_stored(episode) for episode in together)
         with ir.InsertionPoint(uses[0]), uses[0].location:
             tile.MbarrierWaitOp(full, slot, phase)

@@ -2,11 +2,14 @@
 
     tile.parallel (%i, %j) in [128, 256] { tile.store %v, %C[%y + %i, %x + %j] }
 
-becomes, for each chunk of columns, a loop that stores into a small shared buffer, and a bulk copy of that buffer. Two
-buffers take turns, so that the stages of a pipeline keep their memory.
+becomes, for each piece, a loop that stores into a small shared buffer, and a bulk copy of that buffer. Atomic additions
+go the same way. Two buffers take turns, so that the stages of a pipeline keep their memory. Where each warp holds whole
+rectangles, it sends its own, and waits for no other warp.
 """
 
 from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
@@ -14,12 +17,11 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.ir import control
 from tilec.ir import scalars as s
-from tilec.ir.attributes import copy_attrs, get_attr
-from tilec.ir.structure import Op, body_of, clone, definer, parent_of, statements, walk
-from tilec.ir.windows import root_of, window_of
+from tilec.ir.attributes import copy_attrs, enum_attr, get_attr
+from tilec.ir.structure import Op, body_of, clone, current_threads, definer, has_uses, parent_of, statements, walk
+from tilec.ir.windows import Window, root_of, window_of
 from tilec.layout import memory
-from tilec.layout.digits import HOLE
-from tilec.layout.layout import TileLayout
+from tilec.layout.pieces import Cut, Piece, cut
 from tilec.target import Target
 
 from .analysis.effects import accesses_in
@@ -29,10 +31,12 @@ from .infer_layouts import annotate_loop
 from .lower_parallel import vector_run
 from .passes import is_enabled, kernel_pass
 from .persist_blocks import producer_copies
-from .select_copies import BULK, store_refusal
+from .positions import Placement
+from .select_copies import BULK, WARP_PRIVATE, may_publish, store_refusal
 
 # Below this many elements on each thread, the barriers cost more than the narrow stores.
 _FEWEST_SLOTS = 16
+_MOST_PIECES = 16
 
 
 def _terms(value: ir.Value) -> list[ir.Value]:
@@ -68,10 +72,10 @@ def _room(kernel: Op, loop: Op, target: Target) -> int:
     return max(free, *(bytes_of(ring) for ring in rings - live), 0) if free >= 0 else 0
 
 
-def _columns(layout: TileLayout, start: int, count: int) -> TileLayout:
-    row, column = np.divmod(layout.table, layout.shape[1])
-    table = np.where((layout.table != HOLE) & (column // count == start // count), row * count + column - start, HOLE)
-    return TileLayout((layout.shape[0], count), table[:, (table != HOLE).any(axis=0)])
+def _is_staged_kind(op: Op) -> bool:
+    if op.name == "tile.atomic":
+        return get_attr(op, "combiner") == "add" and not has_uses(op.result) and not may_publish(op)
+    return op.name == "tile.store"
 
 
 @kernel_pass("tile-stage-stores")
@@ -79,54 +83,106 @@ def stage_stores(kernel: Op, target: Target) -> None:
     """Sends tiles that would leave in narrow pieces through shared memory and the copy engine."""
     if not target.has_bulk_copies or not is_enabled(kernel, "staged_stores"):
         return
+    stager = _Stager(kernel, target)
     for loop in walk(kernel, "tile.parallel"):
         layout, writes = get_attr(loop, "layout"), [access for access in accesses_in(loop) if access.writes]
         hand_tuned = any(name in loop.attributes for name in ("disable_tma", "coalesced_width", "loop_layout"))
         if hand_tuned or layout is None or len(layout.shape) != 2 or layout.extent < _FEWEST_SLOTS or len(writes) != 1:
             continue
         store = writes[0].op
-        if writes[0].scope != "global" or store.name != "tile.store" or store not in statements(body_of(loop)):
+        if writes[0].scope != "global" or not _is_staged_kind(store) or store not in statements(body_of(loop)):
             continue
         narrow = vector_run(layout)[1] * window_of(store.buffer).type.bits < 8 * target.vector_bytes
         if narrow and store.mask is None and not store_refusal(kernel, writes[0].root):
             with ir.InsertionPoint(loop), loop.location:
-                staged = _stage(kernel, loop, store, target)
+                staged = stager.stage(loop, store)
             if staged:
                 loop.erase()
 
 
-def _stage(kernel: Op, loop: Op, store: Op, target: Target) -> bool:
-    (rows, columns), tensor, room = loop.extents, window_of(store.buffer), _room(kernel, loop, target)
-    widths = [
-        width
-        for width in memory.panel_widths((rows, columns), tensor.type.bits)
-        if width > 16 and rows * min(2 * width, columns * tensor.type.bits // 8) <= room
-    ]
-    if not widths or (whole := _destination(store, loop)) is None:
-        return False
-    count, destination = widths[0] * 8 // tensor.type.bits, window_of(whole)
-    # Two chunks take no less room than the whole tile, and more barriers.
-    count = columns if columns == 2 * count else count
-    type_ = tensor.type._replace(shape=(rows, count), scope="shared")
-    layout = memory.panels(type_.shape, type_.bits, widths[0])
-    buffers = [control.allocate(kernel, f"{tensor.label}.staging", type_, layout=layout) for _ in range(2)]
-    chunks = [
-        control.slice_of(store.buffer, destination.at([start]), (*destination.shape[:-1], count))
-        for start in range(0, columns, count)
-    ]
-    if destination.shape[-1] != columns or target.bulk_copy_refusal(buffers[0], chunks[0]):
-        return False
-    for number, chunk in enumerate(chunks):
-        part = control.new_parallel((rows, count))
-        annotate_loop(part, _columns(get_attr(loop, "layout"), number * count, count))
-        with ir.InsertionPoint(body_of(part)):
-            i, j = body_of(part).arguments
-            mapping = dict(zip(body_of(loop).arguments, (i, s.add(j, number * count))))
-            for op in statements(body_of(loop)):
-                if op == store:
-                    control.store(mapping.get(store.value, store.value), buffers[number % 2], (i, j))
-                else:
-                    clone(op, mapping)
-        copy = tile.CopyOp(buffers[number % 2], chunk, instruction=BULK)
-        copy_attrs(loop, copy, ["eviction_policy"])
-    return True
+def _corner(parts: Cut, team: s.Int) -> list[s.Int]:
+    teams = np.arange(len(parts.corners.table))
+    return [0, 0] if len(teams) == 1 else Placement(parts.corners, s.value_of(team), teams).element(0)[0]
+
+
+class _Stager:
+    def __init__(self, kernel: Op, target: Target) -> None:
+        self.kernel, self.target = kernel, target
+        # Loops whose pieces are alike use the same buffers.
+        self._buffers: dict[Hashable, list[ir.Value]] = {}
+
+    def _cuts(self, loop: Op, bits: int) -> Iterator[tuple[Cut, int]]:
+        """The ways to cut a loop, best first, each with its width in bytes."""
+        layout, threads, warp = get_attr(loop, "layout"), current_threads(loop), self.target.warp_size
+        by_warps = list(layout.threads) == list(threads) and threads.start % warp == 0
+        widths = [width for width in memory.panel_widths(layout.shape, bits) if width > 16]
+        for width in widths:
+            for team_size in [warp] * (by_warps and is_enabled(loop, "warp_staging")) + [None]:
+                parts = cut(layout, width * 8 // bits, team_size)
+                if parts and parts.height % 8 == 0 and parts.corners.factors and len(parts.pieces) <= _MOST_PIECES:
+                    yield parts, width
+
+    def _plan(self, loop: Op, tensor: Window) -> tuple[Cut, list[ir.Value]] | None:
+        room = _room(self.kernel, loop, self.target)
+        for parts, width in self._cuts(loop, tensor.type.bits):
+            type_ = tensor.type._replace(shape=parts.pieces[0].layout.shape, scope="shared")
+            count = min(len(parts.pieces), 2)
+            key = type_, count, parts.height, current_threads(loop)
+            if key not in self._buffers and count * type_.shape[0] * width <= room:
+                options = {"layout": memory.panels(type_.shape, type_.bits, width)}
+                options |= {WARP_PRIVATE: len(parts.corners.table) > 1}
+                label = f"{tensor.label}.staging"
+                self._buffers[key] = [control.allocate(self.kernel, label, type_, **options) for _ in range(count)]
+            if key in self._buffers:
+                return parts, self._buffers[key]
+        return None
+
+    def _warp(self, loop: Op, count: int) -> s.Int:
+        if count == 1:
+            return 0
+        size = self.target.warp_size
+        warp = s.value_of(s.div(s.sub(s.thread_id(), current_threads(loop).start), size))
+        # The shuffle and the remainder change nothing, but show that the number is uniform, and its range.
+        return s.rem(tile.shuffle(warp.type, enum_attr("shuffle", "index"), warp, s.constant(0), size), count)
+
+    def stage(self, loop: Op, store: Op) -> bool:
+        whole = _destination(store, loop)
+        if whole is None or window_of(whole).shape[-1] != loop.extents[1]:
+            return False
+        if (plan := self._plan(loop, window_of(store.buffer))) is None:
+            return False
+        (parts, buffers), destination, combiner = plan, window_of(whole), get_attr(store, "combiner")
+        height, width = parts.height, parts.pieces[0].layout.shape[1]
+        team = self._warp(loop, len(parts.corners.table))
+        row, column = _corner(parts, team)
+        shape = [1] * len(destination.shape)
+        shape[destination.long_dims[0]], shape[-1] = height, width
+        sources = [control.slice_of(buffer, [s.mul(team, height), 0], (height, width)) for buffer in buffers]
+        targets = [
+            control.slice_of(store.buffer, destination.at([s.add(row, p.row), s.add(column, p.column)]), shape)
+            for p in parts.pieces
+        ]
+        if self.target.bulk_copy_refusal(sources[0], targets[0], combiner):
+            return False
+        for number, piece in enumerate(parts.pieces):
+            _fill(buffers[number % 2], parts, piece, loop, store)
+            copy = tile.CopyOp(sources[number % 2], targets[number], instruction=BULK)
+            copy_attrs(loop, copy, ["eviction_policy"])
+            copy_attrs(store, copy, ["combiner"])
+        return True
+
+
+def _fill(buffer: ir.Value, parts: Cut, piece: Piece, loop: Op, store: Op) -> None:
+    """Builds the iterations of `loop` that lie in a piece, with `store` going to `buffer`."""
+    part = control.new_parallel(piece.layout.shape)
+    annotate_loop(part, piece.layout)
+    with ir.InsertionPoint(body_of(part)):
+        i, j = body_of(part).arguments
+        row, column = _corner(parts, s.div(i, parts.height))
+        indices = s.add(row, s.rem(i, parts.height), piece.row), s.add(column, j, piece.column)
+        mapping = dict(zip(body_of(loop).arguments, indices))
+        for op in statements(body_of(loop)):
+            if op == store:
+                control.store(mapping.get(store.value, store.value), buffer, (i, j))
+            else:
+                clone(op, mapping)

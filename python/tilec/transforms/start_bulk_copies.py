@@ -15,7 +15,7 @@ from tilec.ir.windows import root_of, scope_of
 from tilec.target import Target
 
 from .passes import kernel_pass
-from .select_copies import store_refusal
+from .select_copies import WARP_PRIVATE, store_refusal
 from .specialize_warps import new_counter, new_mbarriers
 
 
@@ -31,9 +31,9 @@ def start_bulk_copies(kernel: Op, target: Target) -> None:
                 must_finish = "prefer_instruction" in copy.attributes and store_refusal(
                     kernel, root_of(copy.destination)
                 )
-                tile.BulkCopyOp(
-                    copy.source, copy.destination, combiner=copy.combiner, eviction_policy=copy.eviction_policy
-                )
+                group = target.warp_size if WARP_PRIVATE in root_of(copy.source).attributes else None
+                options = {"combiner": copy.combiner, "eviction_policy": copy.eviction_policy, "group": group}
+                tile.BulkCopyOp(copy.source, copy.destination, **options)
                 tile.CopyCommitOp(bulk=True)
                 if must_finish:
                     tile.CopyWaitOp(0, [], bulk=True)

@@ -27,6 +27,8 @@ from .analysis.effects import ELEMENT_OPS, ONCE_OPS, is_pure
 from .analysis.lanes import Lanes
 from .analysis.uniformity import terminator_of
 from .element_ops import rebuild_access
+from .passes import is_enabled
+from .small_integers import Conversion, convert_in_pairs, find_conversion
 
 _ALL_LANES = -1
 _SCALAR_OPS = ("tile.lookup", "tile.dot", "tile.math")
@@ -98,12 +100,18 @@ class Body:
                 built = pieces[0]
             elif self._run(value) == self.width:
                 built = vector.broadcast(type_, self.lane(value))
+            elif (conversion := self._small_conversion(value)) is not None:
+                built = convert_in_pairs(conversion, self.width, self.lane)
             elif op is not None and is_pure(op) and op.name not in _SCALAR_OPS:
                 built = _like(value, self.width, [self.vector(operand) for operand in op.operands])
             else:
                 built = vector.from_elements(type_, [self.lane(value, lane) for lane in range(self.width)])
             self._built[value, _ALL_LANES] = built
         return self._built[value, _ALL_LANES]
+
+    def _small_conversion(self, value: ir.Value) -> Conversion | None:
+        conversion = find_conversion(value, self.loop.lanes.integers)
+        return conversion if conversion and is_enabled(self.loop.op, "fast_unpacking") else None
 
     def _piece(self, value: ir.Value, start: int, width: int) -> ir.Value:
         if self._run(value) == self.width and width == 1:

@@ -45,7 +45,11 @@ def _cache_policy(op: Op, tensor: ir.Value, target: Target) -> ir.Value | None:
 
 def _move_to_issuer(op: Op) -> None:
     if (group := get_attr(op, "group")) is not None:
-        branch = scf.IfOp(s.compare("eq", s.rem(s.sub(s.thread_id(), current_threads(op).start), group), 0))
+        threads = current_threads(op)
+        if group == ptx.WARP and threads.start % group == threads.stop % group == 0:
+            branch = scf.IfOp(nvvm.elect_sync(parse_type("i1")))
+        else:
+            branch = scf.IfOp(s.compare("eq", s.rem(s.sub(s.thread_id(), threads.start), group), 0))
         op.move_before(scf.YieldOp([], ip=ir.InsertionPoint(branch.then_block)))
     elif enclosing(op, "tile.elected") is None:
         control.new_region(tile.ElectedOp()).append(op)
@@ -97,11 +101,8 @@ def _async_move(op: Op, target: Target) -> None:
         source = llvm.select(op.mask, source, ptx.address(op.source, [0] * len(op.source_indices)))
     destination = ptx.address(op.destination, op.destination_indices)
     cache = nvvm.LoadCacheModifierKind.CG if size == 16 else nvvm.LoadCacheModifierKind.CA
-    if (policy := _cache_policy(op, op.source, target)) is None:
-        nvvm.cp_async_shared_global(destination, source, size, cache, cp_size=read)
-    else:
-        text = f"cp.async.{cache}.shared.global.L2::cache_hint [$0], [$1], {size}, $2, $3;"
-        ptx.inline(text, "r,l,r,l,~{memory}", [destination, source, s.value_of(size if read is None else read), policy])
+    # No cache hint: with one, ptxas 12.9 and 13.0 may emit an illegal instruction for sm_90, even from older PTX.
+    nvvm.cp_async_shared_global(destination, source, size, cache, cp_size=read)
     op.erase()
 
 

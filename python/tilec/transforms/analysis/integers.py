@@ -152,6 +152,8 @@ def _binary(name: str, a: Bounds, b: Bounds) -> Bounds | None:
     common = math.gcd(a.divisor, b.divisor)
     if name in ("shli", "shrsi", "shrui") and 0 <= b.low == b.high < 64:
         name, b = {"shli": "muli", "shrsi": "floordivsi", "shrui": "divui"}[name], Bounds(*[1 << b.low] * 3)
+    if name in ("shrsi", "shrui") and a.low >= 0:
+        return Bounds(0, a.high)
     if name == "addi":
         return Bounds(a.low + b.low, a.high + b.high, common)
     if name == "subi":
