@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import importlib.util
-import os
 import re
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -22,27 +18,16 @@ from tilec.plan import Binary, KernelResources
 from tilec.target import Target
 from tilec.transforms.outline_kernels import launches_of
 
+from .toolkit import toolkit_file
+
 _LINE_TABLES = "builtin.module(ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly})"
 _LLVM_PASSES = "default<O3>"
-
-
-@functools.cache
-def _toolkit_file(relative: str) -> Path:
-    """A file of NVIDIA's wheel, or else of a CUDA toolkit."""
-    wheels = importlib.util.find_spec("nvidia")
-    roots = [Path(folder, "cuda_nvcc") for folder in (wheels and wheels.submodule_search_locations) or ()]
-    roots += [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ]
-    roots += [Path(found).resolve().parent.parent for found in [shutil.which("ptxas")] if found]
-    for root in [*roots, Path("/usr/local/cuda")]:
-        if (root / relative).exists():
-            return root / relative
-    raise CompileError(f"cannot find CUDA's {relative}; install nvidia-cuda-nvcc-cu12, or set CUDA_HOME")
 
 
 def assemble(module: ir.Module, target: Target, options: Options) -> Binary:
     launches = launches_of(module.operation)
     functions = {op.sym_name.value: op for op in statements(body_of(module.operation))}
-    library = _toolkit_file("nvvm/libdevice/libdevice.10.bc") if any(n.startswith("__nv_") for n in functions) else ""
+    library = toolkit_file("nvvm/libdevice/libdevice.10.bc") if any(n.startswith("__nv_") for n in functions) else ""
     PassManager.parse(_LINE_TABLES).run(module.operation)
     try:
         llir, ptx = _tilec.emit(
@@ -65,7 +50,7 @@ def _run_ptxas(ptx: str, target: Target, options: Options) -> tuple[bytes, str]:
     with tempfile.TemporaryDirectory(prefix="tilec-") as folder:
         source, output = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
         source.write_text(ptx, encoding="utf-8")
-        command = [str(_toolkit_file("bin/ptxas")), f"-arch={target.name}", "-v", "-lineinfo", *options.assembler_flags]
+        command = [str(toolkit_file("bin/ptxas")), f"-arch={target.name}", "-v", "-lineinfo", *options.assembler_flags]
         run = subprocess.run([*command, source, "-o", output], capture_output=True, text=True, errors="replace")
         if run.returncode:
             raise CompileError(f"ptxas refused the program for {target.name}:\n{run.stderr.strip()}")
