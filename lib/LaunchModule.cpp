@@ -3,6 +3,7 @@
 // `describe` boils the arguments down to a key. Python checks each new key once and prepares a `CudaLaunch` for it.
 // The module links neither MLIR nor the driver, whose functions Python hands over by address.
 
+#include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -34,7 +35,7 @@ struct DLPackExchangeApi {
 };
 
 constexpr int32_t kCpuDevice = 1;
-enum Tag : int64_t { kTensor, kNone, kOther };
+enum Tag : int64_t { kTensor, kNone, kOther, kArray };
 
 /// The C interface that a tensor's class offers, if any. It saves a microsecond of attribute look-ups per tensor.
 const DLPackExchangeApi *exchangeApi(PyTypeObject *type) {
@@ -54,6 +55,16 @@ const DLPackExchangeApi *exchangeApi(PyTypeObject *type) {
   return lastApi = api;
 }
 
+/// Adds a NumPy array to a key, and returns its address. NumPy's DLPack export lacks the types of ml_dtypes.
+uintptr_t describeArray(const py::array &array, std::vector<int64_t> &key) {
+  auto address = reinterpret_cast<uintptr_t>(array.data());
+  py::dtype type = array.dtype();
+  key.insert(key.end(), {kArray, type.num(), type.byteorder(), array.writeable(), int64_t(address % 16), array.ndim()});
+  key.insert(key.end(), array.shape(), array.shape() + array.ndim());
+  key.insert(key.end(), array.strides(), array.strides() + array.ndim());
+  return address;
+}
+
 /// Returns a key that holds all there is to check about the arguments, each tensor's address (other arguments come
 /// back as they are), and the current stream, if a tensor's library can tell it. An argument may be a DLPack capsule.
 py::tuple describe(const py::tuple &arguments) {
@@ -71,6 +82,9 @@ py::tuple describe(const py::tuple &arguments) {
         throw py::error_already_set();
     } else if (PyCapsule_IsValid(argument.ptr(), "dltensor")) {
       tensor = *static_cast<DLTensor *>(PyCapsule_GetPointer(argument.ptr(), "dltensor"));
+    } else if (!plain && py::isinstance<py::array>(argument)) {
+      values[i] = py::int_(describeArray(py::reinterpret_borrow<py::array>(argument), key));
+      continue;
     } else {
       key.push_back(argument.is_none() ? kNone : kOther);
       values[i] = argument;

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping
 
 from tilec._mlir import ir
-from tilec.errors import CompileError, NeedsGpuError
+from tilec.errors import CompileError
 from tilec.ir.attributes import get_attr, int_attr, set_attr
 from tilec.ir.context import IR_VERSION, new_context
 from tilec.ir.diagnostics import PassError, remark_sink, source_lines
@@ -41,8 +41,7 @@ def compile_module(text: str, target: Target, options: Options, divisors: Mappin
             binary = target.assemble(module, options)
     except PassError as error:
         # The frames of a pass mean nothing to the user.
-        kind = NeedsGpuError if isinstance(error, NeedsGpuError) else CompileError
-        raise kind(error.message, error.lines) from None
+        raise CompileError(error.message, error.lines) from None
     finally:
         remark_sink.reset(token)
     return dataclasses.replace(binary, asm={**stages, **binary.asm}, remarks=tuple(remarks))

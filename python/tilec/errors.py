@@ -40,10 +40,6 @@ class CompileError(Exception):
         return "\n".join(parts)
 
 
-class NeedsGpuError(CompileError):
-    """The program needs threads that really run together, and the target is the CPU."""
-
-
 class DriverError(RuntimeError):
     """The GPU driver is missing, or refused a call; or a kernel failed while it ran."""
 
