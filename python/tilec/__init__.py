@@ -16,10 +16,13 @@ from tilec.left_out import missing
 from tilec.math import cdiv, next_power_of_2
 
 if TYPE_CHECKING:
+    from tilec.autotuner import autotune
     from tilec.language.layouts import Fragment, Layout
+    from tilec.profiler import Profiler
     from tilec.runtime.cache import disable_cache, enable_cache
     from tilec.runtime.jit import compile, jit, par_compile
     from tilec.runtime.kernel import JITKernel
+    from tilec.runtime.library import export, load
     from tilec.runtime.pass_configs import PassConfigKey
     from tilec.utils.tensor import TensorSupplyType
 
@@ -35,20 +38,28 @@ __all__ = [
     "Layout",
     "MemoryAccessError",
     "PassConfigKey",
+    "Profiler",
     "RaceError",
     "SimulationError",
     "TensorSupplyType",
+    "autotune",
     "cdiv",
     "compile",
     "disable_cache",
     "enable_cache",
+    "export",
     "jit",
+    "load",
     "next_power_of_2",
     "par_compile",
     "set_log_level",
 ]
 
 _HOMES = {
+    "autotune": "autotuner",
+    "Profiler": "profiler",
+    "export": "runtime.library",
+    "load": "runtime.library",
     "compile": "runtime.jit",
     "disable_cache": "runtime.cache",
     "enable_cache": "runtime.cache",

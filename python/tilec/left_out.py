@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 _ADVICE = {
-    "tools Analyzer": "see a kernel's `remarks` and `resources`",
-    "template roller CUDA CDNA": "choose tile sizes by timing them with tilec.profiler.do_bench",
+    "tools Analyzer": "see kernel.explain(), and plot() of a layout",
+    "template roller CUDA CDNA": "choose tile sizes with tilec.autotune",
     "register_cuda_postproc register_hip_postproc": "tilec generates no C text; read `kernel.asm`",
     "macro TensorCoreIntrinEmitter INT4TensorCoreIntrinEmitter TensorCoreIntrinEmitterWithLadderTransform "
     "get_mma_micro_size": "use T.gemm, which also takes fragments",

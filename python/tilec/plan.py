@@ -152,3 +152,12 @@ class Binary:
     launches: tuple[LaunchPlan, ...]
     resources: Mapping[str, KernelResources]
     remarks: tuple[tuple[str, int, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Library:
+    """An exported program. Each variant pairs the divisors that it assumes with its binary, the fastest first."""
+
+    signature: Signature
+    outputs: tuple[int, ...]
+    variants: tuple[tuple[Mapping[int, int], Binary], ...]

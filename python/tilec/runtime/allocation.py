@@ -6,13 +6,17 @@ import functools
 import importlib.util
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tilec._launch import describe
 from tilec.dtypes import dtype
+from tilec.runtime.devices import runs_on_host
 from tilec.runtime.tensors import is_torch_tensor, row_major_strides, to_capsule
+
+if TYPE_CHECKING:
+    from tilec.target import Target
 
 _ALIGNMENT = 256
 
@@ -36,7 +40,7 @@ class Allocator(NamedTuple):
 
 def host_allocator(tensor: NewTensor, like: Any) -> Allocator:
     """Allocates on the CPU. `like` is the call's first tensor, if it has one."""
-    if is_torch_tensor(like) or (like is None and "torch" in sys.modules):
+    if is_torch_tensor(like) or (like is None and sys.modules.get("torch")):
         return _torch_allocator(tensor, "cpu")
     return Allocator(functools.partial(_aligned_array, tensor), lambda array: int(array.ctypes.data))
 
@@ -60,6 +64,14 @@ def device_allocator(tensor: NewTensor, like: Any, device_number: int, stream_of
     else:
         empty = sys.modules[type(like).__module__.partition(".")[0]].empty
     return Allocator(functools.partial(empty, tensor.shape, dtype=tensor.dtype.as_numpy()), address_of)
+
+
+def torch_device(target: Target) -> str:
+    """PyTorch's name of the device on which to make the tensors of a kernel for `target`."""
+    import torch
+
+    on_host = runs_on_host(target) or not torch.cuda.is_available()
+    return "cpu" if on_host else f"cuda:{torch.cuda.current_device()}"
 
 
 def _torch_allocator(tensor: NewTensor, device: Any) -> Allocator:

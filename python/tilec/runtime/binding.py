@@ -87,7 +87,7 @@ class Binder:
         device = self._common_device(tensors)
         try:
             self._check_equations(equations, values, solve(equations, values))
-            new_tensors = [self._new_tensor(index, values) for index in self.allocated]
+            new_tensors = [self.new_tensor(index, values) for index in self.allocated]
             bits.update(self._symbol_bits(values))
             self._check_assumptions(values)
         except ZeroDivisionError:
@@ -168,7 +168,7 @@ class Binder:
     def _unsolved(self, index: int) -> TypeError:
         return TypeError(f"{self.label(index)} has no value, since no tensor of this call gives it one")
 
-    def _new_tensor(self, index: int, values: list[Any]) -> NewTensor:
+    def new_tensor(self, index: int, values: list[Any]) -> NewTensor:
         parameter: Parameter = self.signature.parameters[index]
         shape = self._evaluate_all(parameter.shape, values)
         if any(extent < 0 for extent in shape):
@@ -193,7 +193,8 @@ class Binder:
             if values[index] is None and symbol.used:
                 raise self._unsolved(index)
             value = values[index] or 0
-            if value not in integer_range(dtype(symbol.dtype)):
+            allowed = integer_range(dtype(symbol.dtype))
+            if not allowed.start <= value < allowed.stop:
                 raise ValueError(
                     f"{self.label(index)} is {value}, which does not fit {symbol.dtype}; "
                     f'declare it as T.dynamic("{symbol.name}", "int64")'

@@ -1,4 +1,4 @@
-"""Keeps compiled binaries on disk. Whatever goes wrong with the disk, the cost is a compilation."""
+"""Keeps compiled binaries and tuning results on disk. Whatever goes wrong with the disk, the cost is a compilation."""
 
 from __future__ import annotations
 
@@ -12,11 +12,10 @@ import json
 import logging
 import os
 import time
-import uuid
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import tilec
 from tilec import _launch
@@ -29,11 +28,12 @@ if TYPE_CHECKING:
     from tilec.target import Target
 
 _DEFAULT_MOST_BYTES = 1 << 30
-# The traced IR is in the key already, and the other two have no part in making code.
-_NOT_THE_COMPILER = ("language", "runtime", "sim")
+# The traced IR is in the key already, and the others have no part in making code.
+_NOT_THE_COMPILER = ("language", "runtime", "sim", "autotuner", "profiler", "explain")
 _IMPORTED_AT = time.time()
 _logger = logging.getLogger("tilec")
 _enabled = True
+_Entry = TypeVar("_Entry")
 
 
 def disable_cache() -> None:
@@ -45,6 +45,10 @@ def disable_cache() -> None:
 def enable_cache() -> None:
     global _enabled
     _enabled = True
+
+
+def is_enabled() -> bool:
+    return _enabled
 
 
 def directory() -> Path:
@@ -68,11 +72,15 @@ def _compiler_identity() -> list[int]:
     return [zlib.crc32(path.read_bytes()) for path in _compiler_files()]
 
 
-def key_of(ir: str, target: Target, options: Options, divisors: Mapping[int, int]) -> str:
+def tools_identity(target: Target) -> list[Any]:
+    """Changes with any of the software that makes code for `target`."""
     assembler = backend_module(target.backend, "launcher").assembler_identity()
+    return [binary_file.FORMAT_VERSION, tilec.__version__, _compiler_identity(), assembler]
+
+
+def key_of(ir: str, target: Target, options: Options, divisors: Mapping[int, int]) -> str:
     inputs = [ir, target.name, dataclasses.asdict(options), sorted(divisors.items())]
-    tools = [binary_file.FORMAT_VERSION, tilec.__version__, _compiler_identity(), assembler]
-    return hashlib.sha256(json.dumps([inputs, tools], default=sorted).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([inputs, tools_identity(target)], default=sorted).encode()).hexdigest()
 
 
 def compiled(ir: str, target: Target, options: Options, divisors: Mapping[int, int]) -> Binary:
@@ -86,31 +94,40 @@ def compiled(ir: str, target: Target, options: Options, divisors: Mapping[int, i
     # A dump of the passes needs the passes to run.
     if not _enabled or os.environ.get("TILEC_DUMP_IR"):
         return build()
-    return fetch(key_of(ir, target, options, divisors), build)
+    return fetch(key_of(ir, target, options, divisors), build, Binary)
 
 
-def fetch(key: str, build: Callable[[], Binary]) -> Binary:
-    """The entry for `key`. Of the processes that find it missing, one builds it while the others wait."""
-    path = directory() / f"{key}.binary"
-    if binary := _read(path):
-        return binary
+def fetch(
+    key: str, build: Callable[[], _Entry], kind: type[_Entry], is_current: Callable[[Any], bool] = lambda entry: True
+) -> _Entry:
+    """The entry for `key`. Of the processes that find it missing or not current, one builds it and the others wait."""
+    path, room = directory() / f"{key}.binary", _most_bytes()
+    if (entry := _read(path, kind)) and is_current(entry):
+        return entry
     with _locked(path.with_suffix(".lock")):
-        if binary := _read(path):
-            return binary
-        binary = build()
+        if (entry := _read(path, kind)) and is_current(entry):
+            return entry
+        entry = build()
         try:
             # If the compiler was edited under this process, the key may describe other code than that which ran.
             if not any(_IMPORTED_AT < source.stat().st_mtime <= time.time() for source in _compiler_files()):
-                _write(path, binary)
-                _trim(path.parent)
+                binary_file.write(path, entry)
+                _trim(path.parent, room)
         except OSError as error:
             _logger.info("cannot write to the cache: %s", error)
-    return binary
+    return entry
 
 
-def _read(path: Path) -> Binary | None:
+def _most_bytes() -> int:
+    text = os.environ.get("TILEC_CACHE_BYTES") or str(_DEFAULT_MOST_BYTES)
+    if not text.isdecimal():
+        raise ValueError(f"TILEC_CACHE_BYTES must be a whole number of bytes, not {text!r}")
+    return int(text)
+
+
+def _read(path: Path, kind: type[_Entry]) -> _Entry | None:
     try:
-        binary = binary_file.decode(path.read_bytes())
+        entry = binary_file.decode(path.read_bytes(), kind)
     except OSError:
         return None
     except ValueError as error:
@@ -119,7 +136,7 @@ def _read(path: Path) -> Binary | None:
     with contextlib.suppress(OSError):
         os.utime(path)
     _logger.info("found it in the cache, as %s", path)
-    return binary
+    return entry
 
 
 @contextlib.contextmanager
@@ -141,16 +158,7 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
-def _write(path: Path, binary: Binary) -> None:
-    partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
-    try:
-        partial.write_bytes(binary_file.encode(binary))
-        partial.replace(path)
-    finally:
-        _remove(partial)
-
-
-def _trim(folder: Path) -> None:
+def _trim(folder: Path, room: int) -> None:
     """Removes the entries that were used longest ago, and what killed writers left, until the rest fit."""
     files = []
     for entry in os.scandir(folder):
@@ -158,7 +166,6 @@ def _trim(folder: Path) -> None:
         if entry.name.endswith((".binary", ".partial")) and entry.name.find(".") == 64:
             with contextlib.suppress(OSError):
                 files.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
-    room = int(os.environ.get("TILEC_CACHE_BYTES") or _DEFAULT_MOST_BYTES)
     for _, size, name in sorted(files, reverse=True):
         room -= size
         if room < 0:

@@ -1,4 +1,4 @@
-"""The path of a call to the GPU.
+"""The path of a call to its device.
 
 `describe` boils the arguments down to a key. Only a new key is checked in Python; a known one leads straight to
 launches that lack nothing but addresses, scalars and the stream.
@@ -8,15 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from tilec._launch import describe
 from tilec.errors import DriverError
-from tilec.runtime.allocation import Allocator, device_allocator
+from tilec.runtime.allocation import Allocator, device_allocator, host_allocator
 from tilec.runtime.binding import Binder
-from tilec.runtime.devices import backend_module, choose_target, is_simulating
+from tilec.runtime.devices import backend_module, is_simulating, runs_on_host
 from tilec.runtime.simulated import simulate
-from tilec.runtime.tensors import to_capsule
+from tilec.runtime.streams import is_ordered_with, stream_finder
+from tilec.runtime.tensors import Device, to_capsule
 from tilec.runtime.variants import Variants
 
 if TYPE_CHECKING:
@@ -36,16 +40,19 @@ def remember(table: dict[Any, Any], key: Hashable, value: Any) -> None:
 class _PreparedCall:
     launches: Sequence[Callable[[list[Any], int], int]]
     allocators: Sequence[Allocator]
+    launcher: ModuleType
     device_number: int
 
 
 class Dispatcher:
-    """Calls one program. `spec` is the target as the user gave it, and `target` what it means without a device."""
+    """Calls one program. `choose` gives the target for a device, and `target` is the one without a device."""
 
-    def __init__(self, binder: Binder, variants: Variants, spec: Any, target: Target) -> None:
+    def __init__(
+        self, binder: Binder, variants: Variants, choose: Callable[[Device | None], Target], target: Target
+    ) -> None:
         self._binder = binder
         self._variants = variants
-        self._spec = spec
+        self._choose = choose
         self._target = target
         self._launcher = backend_module(target.backend, "launcher")
         self._calls: dict[Hashable, _PreparedCall] = {}
@@ -60,21 +67,27 @@ class Dispatcher:
         """Launches. The last three parameters are what `describe` says of the first."""
         if self._scalars:
             key = self._pack_scalars(arguments, key, values)
-        prepared = self._calls.get(key)
+        prepared, must_wait = self._calls.get(key), False
         if prepared is None:
             if is_simulating():
                 return simulate(self._binder, self._variants, self._target, arguments)
             # The capsules keep their memory alive until this function returns.
-            prepared, values, stream, _capsules = self._prepare(arguments, values, stream)
+            prepared, values, stream, capsules = self._prepare(arguments, values, stream)
+            foreign = [argument for argument, capsule in zip(arguments, capsules) if capsule is not argument]
+            if foreign and stream is None:
+                stream = stream_finder(foreign[0], prepared.launcher.current_stream)(prepared.device_number)
+            must_wait = not all(is_ordered_with(tensor, stream) for tensor in foreign)
         made = []
         for make, address_of in prepared.allocators:
             made.append(make())
             values.append(address_of(made[-1]))
         if stream is None:
-            stream = self._launcher.current_stream(prepared.device_number)
+            stream = prepared.launcher.current_stream(prepared.device_number)
         for launch in prepared.launches:
             if status := launch(values, stream):
-                self._launcher.raise_for(status, self._binder.signature.name)
+                prepared.launcher.raise_for(status, self._binder.signature.name)
+        if must_wait:
+            prepared.launcher.synchronize(prepared.device_number, stream)
         return made[0] if self._output_count == 1 else made[: self._output_count]
 
     def _pack_scalars(self, arguments: tuple[Any, ...], key: Hashable, values: list[Any]) -> Hashable:
@@ -98,9 +111,11 @@ class Dispatcher:
         self, arguments: tuple[Any, ...], values: list[Any], stream: int | None
     ) -> tuple[_PreparedCall, list[Any], int | None, tuple[Any, ...]]:
         """Finds or makes the prepared call. Tensors that `describe` could not read go through their capsules."""
+        first = next((argument for argument in arguments if hasattr(argument, "__dlpack__")), None)
+        stream_of = stream_finder(first, self._launcher.current_stream) if stream is None else lambda number: stream
         try:
             capsules = tuple(
-                to_capsule(argument, self._launcher.current_stream) if value is argument else argument
+                to_capsule(argument, stream_of) if value is argument else argument
                 for argument, value in zip(arguments, values)
             )
         except (RuntimeError, BufferError):
@@ -122,25 +137,36 @@ class Dispatcher:
         return prepared, values, stream, capsules
 
     def _check_and_load(self, arguments: tuple[Any, ...]) -> _PreparedCall:
-        binder, launcher = self._binder, self._launcher
+        binder = self._binder
         binding = binder.bind(arguments)
+        target = self._choose(binding.device)
+        launcher = backend_module(target.backend, "launcher")
         advice = "kernel.simulate(...) and TILEC_SIMULATE=1 run it on the CPU"
         if binding.device is not None and binding.device.type not in launcher.DEVICE_TYPES:
             raise ValueError(
                 f"{binder.label(min(binding.tensors))} is on {binding.device}, "
-                f"but the kernel is for {self._target.name}; {advice}"
+                f"but the kernel is for {target.name}{'' if runs_on_host(target) else f'; {advice}'}"
             )
         number = launcher.current_device() if binding.device is None else binding.device.number
         if number is None:
             raise DriverError(f"there is no GPU to run {binder.signature.name} on; {advice}")
-        target = choose_target(self._spec, binding.device)
         binary = self._variants.select(target, binding)
         slots = {index: slot for slot, index in enumerate((*binder.inputs, *binder.allocated))}
         for index, argument in zip(binder.inputs, arguments):
             if argument is None:
                 del slots[index]
+            is_read_only = isinstance(argument, np.ndarray) and not argument.flags.writeable
+            if is_read_only and binder.signature.parameters[index].written:
+                raise ValueError(f"{binder.label(index)} is read-only, but the kernel writes to it")
+        stream_of = stream_finder(binding.like, launcher.current_stream)
         return _PreparedCall(
             launcher.prepare(binary, target, number, binding.arguments, slots),
-            [device_allocator(tensor, binding.like, number, launcher.current_stream) for tensor in binding.new_tensors],
+            [
+                host_allocator(tensor, binding.like)
+                if runs_on_host(target)
+                else device_allocator(tensor, binding.like, number, stream_of)
+                for tensor in binding.new_tensors
+            ],
+            launcher,
             number,
         )

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import operator
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, overload
 
-from tilec.plan import Binary, Signature
-from tilec.runtime import cache
+from tilec.plan import Signature
 from tilec.runtime.eager_calls import EagerCalls
+from tilec.runtime.handles import Handled, is_torch_tracing
 from tilec.runtime.kernel import JITKernel
 from tilec.runtime.keys import content_key
 from tilec.runtime.pass_configs import options_from, words
+from tilec.runtime.recipe import Recipe
 from tilec.runtime.tensors import Device
 
 if TYPE_CHECKING:
     from tilec.language.program import PrimFunc
-    from tilec.target import Target
 
 OutIdx = int | Sequence[int] | None
 Flags = str | Sequence[str] | None
@@ -45,14 +46,16 @@ def _output_indices(signature: Signature, out_idx: OutIdx) -> list[int]:
 
 
 @dataclass(frozen=True)
-class _Settings:
-    out_idx: OutIdx
-    target: Any
-    pass_configs: Mapping[Any, Any] | None
-    compile_flags: Flags
-    verbose: bool | None
+class Settings:
+    """The options of `jit` and `compile` that have an effect."""
 
-    def compile(self, program: PrimFunc, device: Device | None = None) -> JITKernel:
+    out_idx: OutIdx = None
+    target: Any = None
+    pass_configs: Mapping[Any, Any] | None = None
+    compile_flags: Flags = None
+    verbose: bool | None = None
+
+    def recipe(self, program: PrimFunc) -> Recipe:
         from tilec.language.program import PrimFunc
 
         if not isinstance(program, PrimFunc):
@@ -64,15 +67,16 @@ class _Settings:
             {**(program.pass_configs or {}), **(self.pass_configs or {})},
             words(program.compile_flags) + words(self.compile_flags),
         )
+        return Recipe(program.signature, program.ir, tuple(outputs), options, bool(self.verbose))
 
-        def build(target: Target, divisors: Mapping[int, int]) -> Binary:
-            binary = cache.compiled(program.ir, target, options, divisors)
-            if self.verbose:
-                remarks = [f"{file}:{line}: {message}" for file, line, message in binary.remarks]
-                print(f"tilec: compiled {program.name} for {target.name}", *remarks, sep="\n", file=sys.stderr)
-            return binary
+    def compile(self, program: PrimFunc, device: Device | None = None) -> JITKernel:
+        recipe = self.recipe(program)
+        return JITKernel(
+            recipe.signature, recipe.build, recipe.outputs, self.target, device, program, recipe.fingerprint
+        )
 
-        return JITKernel(program.signature, build, outputs, self.target, device, program)
+    def with_pass_configs(self, overrides: Mapping[Any, Any] | None) -> Settings:
+        return replace(self, pass_configs={**(self.pass_configs or {}), **(overrides or {})})
 
 
 def _in_threads(jobs: Iterable[Callable[[], JITKernel]], num_workers: int | None, ignore_error: bool) -> list[Any]:
@@ -81,14 +85,14 @@ def _in_threads(jobs: Iterable[Callable[[], JITKernel]], num_workers: int | None
     return [None if ignore_error and future.exception() else future.result() for future in futures]
 
 
-class JITFunction:
+class JITFunction(Handled):
     """A function under `@jit`.
 
     A *lazy* one returns a traced program, and calling it gives the kernel object. An *eager* one is the program, and
     calling it launches. The first use settles which it is.
     """
 
-    def __init__(self, function: Callable[..., Any], settings: _Settings) -> None:
+    def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
         if not inspect.isfunction(function):
             raise TypeError(f"jit takes a Python function, not {type(function).__name__}; see tilec.compile")
         # The file may be edited before the first call traces it. Without the language there is nothing to trace.
@@ -97,9 +101,13 @@ class JITFunction:
 
             remember_source(function)
         functools.update_wrapper(self, function)
+        super().__init__()
         self.func = function
         self.signature = inspect.signature(function)
-        self._settings = settings
+        self._positional_names = [
+            name for name, each in self.signature.parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD
+        ]
+        self.settings = settings
         self._settled = False
         self._eager: EagerCalls | None = None
         self._lock = threading.RLock()
@@ -107,6 +115,10 @@ class JITFunction:
         self._kernels: dict[Hashable, JITKernel] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if is_torch_tracing():
+            from tilec.runtime.torch_tracing import call_function
+
+            return call_function(self.handle, args, kwargs)
         eager = self._eager or self._settle(args, kwargs)
         return eager.call(args, kwargs) if eager else self._lazy_kernel(args, kwargs)
 
@@ -140,6 +152,30 @@ class JITFunction:
 
         return _in_threads([functools.partial(compile_one, config) for config in configs], num_workers, ignore_error)
 
+    def is_lazy(self) -> bool:
+        """Before the first use this goes by the source, in which an eager function launches or declares a tensor."""
+        return self._eager is None if self._settled else self._seems_lazy
+
+    @functools.cached_property
+    def _seems_lazy(self) -> bool:
+        from tilec.language.eager import EagerFunction, is_lazy
+
+        if self.func.__name__ == "<lambda>" or is_lazy(self.func):
+            return True
+        return not EagerFunction(self.func).runtime_parameters and "Kernel" not in self.func.__code__.co_names
+
+    @functools.cached_property
+    def runtime_parameters(self) -> tuple[str, ...]:
+        """The parameters that go to the kernel object, in order. A lazy function has none."""
+        from tilec.language.eager import EagerFunction
+
+        return () if self.is_lazy() else EagerFunction(self.func).runtime_parameters
+
+    def named_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The values of a call by name. One that goes to `*args` is named by its position."""
+        names = itertools.chain(self._positional_names, map(str, itertools.count(len(self._positional_names))))
+        return dict(zip(names, args), **kwargs)
+
     def _settle(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> EagerCalls | None:
         if not self._settled:
             with self._lock:
@@ -166,9 +202,9 @@ class JITFunction:
         if isinstance(result, PrimFunc):
             self._programs[self._lazy_key(args, kwargs)] = result
             return None
-        if self._settings.out_idx is not None:
+        if self.settings.out_idx is not None:
             raise ValueError(f"{self.func.__name__} is in the eager style, which takes no out_idx; return a T.empty")
-        return EagerCalls(self.func.__name__, EagerFunction(self.func), self._settings.compile)
+        return EagerCalls(self.func.__name__, EagerFunction(self.func), self.settings.compile)
 
     def _lazy_key(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
         try:
@@ -190,7 +226,7 @@ class JITFunction:
         kernel = self._kernels.get(spelling)
         if kernel is None:
             key = self._lazy_key(args, kwargs)
-            kernel = self._kernels.get(key) or self._settings.compile(self._lazy_program(args, kwargs))
+            kernel = self._kernels.get(key) or self.settings.compile(self._lazy_program(args, kwargs))
             kernel = self._kernels[spelling] = self._kernels.setdefault(key, kernel)
         return kernel
 
@@ -216,7 +252,7 @@ def jit(  # type: ignore[misc]
     `out_idx` lists the parameters that a call allocates and returns. `verbose` prints the compiler's remarks.
     `target_host`, `execution_backend` and `debug_root_path` are hints that change nothing.
     """
-    settings = _Settings(out_idx, target, pass_configs, compile_flags, verbose)
+    settings = Settings(out_idx, target, pass_configs, compile_flags, verbose)
     return functools.partial(JITFunction, settings=settings) if func is None else JITFunction(func, settings)
 
 
@@ -231,7 +267,7 @@ def compile(
     compile_flags: Flags = None,
 ) -> JITKernel:
     """Compiles a traced program. The options are those of `jit`."""
-    return _Settings(out_idx, target, pass_configs, compile_flags, verbose).compile(func)
+    return Settings(out_idx, target, pass_configs, compile_flags, verbose).compile(func)
 
 
 def par_compile(
@@ -247,5 +283,5 @@ def par_compile(
     ignore_error: bool = False,
 ) -> list[Any]:
     """Compiles traced programs in threads, keeping their order. With `ignore_error` a failure gives None."""
-    settings = _Settings(out_idx, target, pass_configs, compile_flags, verbose)
+    settings = Settings(out_idx, target, pass_configs, compile_flags, verbose)
     return _in_threads([functools.partial(settings.compile, func) for func in funcs], num_workers, ignore_error)

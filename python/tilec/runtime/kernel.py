@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tilec._launch import describe
+from tilec.errors import CompileError
 from tilec.plan import KernelResources, Parameter, Signature
 from tilec.runtime.binding import Binder
-from tilec.runtime.devices import choose_target
+from tilec.runtime.devices import backend_module, choose_target, runs_on_host
 from tilec.runtime.dispatch import Dispatcher
+from tilec.runtime.handles import Handled, is_torch_tracing
 from tilec.runtime.simulated import simulate
 from tilec.runtime.tensors import Device
 from tilec.runtime.variants import Builder, Variants
 
 if TYPE_CHECKING:
+    from tilec.autotuner import AutotuneResult
     from tilec.language.program import PrimFunc
+    from tilec.profiler import Profiler, TensorSupplyType
+    from tilec.target import Target
 
 
-class JITKernel:
+class JITKernel(Handled):
     """A compiled program. `tilec.jit` and `tilec.compile` make these.
 
     `build` gives the binaries: the first at once, for `device` unless `target` names a chip, and any other variant
-    when a call needs it. `asm`, `resources` and `remarks` describe the first.
+    when a call needs it. `asm`, `resources` and `remarks` describe the first. `target` may also be a function from a
+    device to its target. Kernels with equal `fingerprint`s behave alike.
     """
 
     def __init__(
@@ -34,32 +41,57 @@ class JITKernel:
         target: Any = None,
         device: Device | None = None,
         prim_func: PrimFunc | None = None,
+        fingerprint: str | None = None,
     ) -> None:
+        super().__init__()
+        choose = target if callable(target) else functools.partial(choose_target, target)
         self.signature = signature
         self.out_idx = list(out_idx)
         self.prim_func = prim_func
-        self.target = choose_target(target, device)
-        self._binder = Binder(signature, out_idx)
-        self._variants = Variants(self._binder, build)
-        self.binary = self._variants.binary(self.target)
-        self.call_described = Dispatcher(self._binder, self._variants, target, self.target).call
+        self.fingerprint = fingerprint or self.handle
+        self.tuning: AutotuneResult | None = None
+        self.target = choose(device)
+        self.binder = Binder(signature, out_idx)
+        self.variants = Variants(self.binder, build)
+        self._spec = target
+        try:
+            self.binary = self.variants.binary(self.target)
+        except CompileError:
+            # Where the CPU is only the default, a program that it refuses can still be inspected and simulated.
+            if self._simulated_target() == self.target:
+                raise
+            self.target = self._simulated_target()
+            self.binary = self.variants.binary(self.target)
+        self.call_described = Dispatcher(self.binder, self.variants, choose, self.target).call
 
     def __call__(self, *arguments: Any) -> Any:
         """Launches on the current stream. One output comes back bare, and any other number as a list."""
+        if is_torch_tracing():
+            from tilec.runtime.torch_tracing import call_kernel
+
+            return call_kernel(self.handle, arguments)
+        return self.launch(arguments)
+
+    def launch(self, arguments: tuple[Any, ...]) -> Any:
+        """A call that `torch.compile` does not record."""
         try:
             key, values, stream = describe(arguments)
         except (RuntimeError, BufferError):
             # The full check names the argument that has no dense memory.
-            self._binder.bind(arguments)
+            self.binder.bind(arguments)
             raise
         return self.call_described(arguments, key, values, stream)
 
     def simulate(self, *arguments: Any, checks: bool = True) -> Any:
         """Runs the final GPU code on the CPU, with the arguments and results of a call.
 
-        Without `checks` it is faster, and races go unnoticed.
+        Without `checks` it is faster, and races go unnoticed. A kernel that names the CPU as its target runs natively.
         """
-        return simulate(self._binder, self._variants, self.target, arguments, checks)
+        return simulate(self.binder, self.variants, self._simulated_target(), arguments, checks)
+
+    def _simulated_target(self) -> Target:
+        is_settled = callable(self._spec) or not runs_on_host(self.target)
+        return self.target if is_settled else choose_target(self._spec, simulated=True)
 
     def __repr__(self) -> str:
         return f"<tilec kernel {self.signature.name} for {self.target.name}>"
@@ -83,16 +115,77 @@ class JITKernel:
         """The file, line and reason of each fast path that the compiler could not take."""
         return self.binary.remarks
 
+    @property
+    def latency(self) -> float | None:
+        """Milliseconds, if the kernel was chosen by tuning. So too `config` and `ref_latency`."""
+        return self.tuning.latency if self.tuning else None
+
+    @property
+    def config(self) -> dict[str, Any] | None:
+        return self.tuning.config if self.tuning else None
+
+    @property
+    def ref_latency(self) -> float | None:
+        return self.tuning.ref_latency if self.tuning else None
+
+    def get_tuner_result(self) -> dict[str, Any]:
+        if self.tuning is None:
+            raise ValueError(f"{self.signature.name} was not tuned")
+        return {"latency": self.latency, "config": self.config, "ref_latency": self.ref_latency}
+
+    def get_profiler(self, tensor_supply_type: TensorSupplyType | None = None) -> Profiler:
+        """Times and checks this kernel, on generated inputs of that kind."""
+        from tilec.profiler import Profiler, TensorSupplyType
+
+        return Profiler(self, tensor_supply_type or TensorSupplyType.Auto)
+
+    def export_library(self, kernel_file: str | Path, targets: Any = None) -> None:
+        """The same as `tilec.export`."""
+        from tilec.runtime.library import export
+
+        export(self, kernel_file, targets)
+
     def get_kernel_source(self, kernel_only: bool = True) -> str:
         """The assembly text. No host code is generated, so `kernel_only` changes nothing."""
         return [text for text in self.asm.values() if isinstance(text, str)][-1]
 
-    def show_source(self) -> None:
-        print(self.get_kernel_source())
+    def get_host_source(self) -> str:
+        """No host code is generated. This lists the launches that a call makes."""
+        return "\n".join(map(repr, self.binary.launches))
 
-    def export_sources(self, kernel_path: str | Path) -> None:
-        Path(kernel_path).parent.mkdir(parents=True, exist_ok=True)
-        Path(kernel_path).write_text(self.get_kernel_source())
+    def get_sass(self) -> str:
+        """The machine code of an NVIDIA kernel, disassembled."""
+        if "cubin" not in self.asm:
+            raise ValueError(f"a kernel for {self.target.name} has no SASS; see get_kernel_source()")
+        return str(backend_module(self.target.backend, "toolkit").disassemble(self.asm["cubin"]))
 
-    show_ptx = show_source
-    export_ptx = export_sources
+    def show_source(self, which: str = "kernel") -> None:
+        if which not in ("kernel", "host", "both"):
+            raise ValueError(f"which must be 'kernel', 'host' or 'both', not {which!r}")
+        for part, text in (("kernel", self.get_kernel_source), ("host", self.get_host_source)):
+            if which in (part, "both"):
+                print(text())
+
+    def export_sources(self, kernel_path: str | Path | None = None, host_path: str | Path | None = None) -> None:
+        if kernel_path is None and host_path is None:
+            raise ValueError("export_sources needs kernel_path, host_path or both")
+        for path, text in ((kernel_path, self.get_kernel_source), (host_path, self.get_host_source)):
+            if path is not None:
+                _write_text(path, text())
+
+    def show_ptx(self) -> None:
+        self.show_source()
+
+    def export_ptx(self, path: str | Path) -> None:
+        self.export_sources(path)
+
+    def show_sass(self) -> None:
+        print(self.get_sass())
+
+    def export_sass(self, path: str | Path) -> None:
+        _write_text(path, self.get_sass())
+
+
+def _write_text(path: str | Path, text: str) -> None:
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text, encoding="utf-8")

@@ -14,8 +14,8 @@ import numpy.typing as npt
 from tilec._launch import describe
 from tilec.dtypes import dtype
 
-_CPU = 1
-_DEVICE_NAMES = {2: "cuda", 3: "pinned host memory", 10: "rocm", 13: "managed memory"}
+_CPU, _CUDA, _ROCM = 1, 2, 10
+_DEVICE_NAMES = {_CUDA: "cuda", 3: "pinned host memory", _ROCM: "rocm", 13: "managed memory"}
 _TENSOR_TAG = 0
 _SIZED_TYPES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _NAMED_TYPES = {
@@ -108,6 +108,8 @@ def to_capsule(value: Any, stream_of: Callable[[int], int] | None = None) -> Any
 
 def facts_of(value: Any, name: str) -> TensorFacts | None:
     """What there is to know about the argument called `name`, or None if it is no tensor."""
+    if isinstance(value, TensorFacts):
+        return value
     if isinstance(value, np.ndarray):
         return _numpy_facts(value, name)
     try:
@@ -128,6 +130,14 @@ def facts_of(value: Any, name: str) -> TensorFacts | None:
         shape,
         tuple(extents[rank:]) if has_strides else row_major_strides(shape),
     )
+
+
+def torch_facts(tensor: Any) -> TensorFacts:
+    """The facts of a PyTorch tensor that may have no memory, and symbolic sizes. They stand in for it in a call."""
+    device, name = HOST, str(tensor.dtype).removeprefix("torch.")
+    if tensor.device.type == "cuda":
+        device = Device(_ROCM if sys.modules["torch"].version.hip else _CUDA, tensor.device.index or 0)
+    return TensorFacts(device, name, 8 * tensor.dtype.itemsize, 0, tuple(tensor.shape), tuple(tensor.stride()))
 
 
 def _numpy_facts(array: npt.NDArray[Any], name: str) -> TensorFacts:

@@ -52,6 +52,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuCtxPushCurrent_v2": (c_void_p,),
     "cuCtxPopCurrent_v2": (POINTER(c_void_p),),
     "cuThreadExchangeStreamCaptureMode": (POINTER(c_int),),
+    "cuStreamSynchronize": (c_void_p,),
     "cuModuleLoadData": (POINTER(c_void_p), c_char_p),
     "cuModuleGetFunction": (POINTER(c_void_p), c_void_p, c_char_p),
     "cuFuncGetAttribute": (POINTER(c_int), c_int, c_void_p),
@@ -169,6 +170,10 @@ class Gpu:
             if math.prod(cluster) > _LARGEST_PORTABLE_CLUSTER:
                 _call("cuFuncSetAttribute", function, _FUNCTION_NON_PORTABLE_CLUSTER, 1)
             return function
+
+    def synchronize(self, stream: int) -> None:
+        with self._current():
+            _call("cuStreamSynchronize", stream)
 
     def resident_blocks(self, function: int, threads: int, shared_bytes: int, cluster: tuple[int, int, int]) -> int:
         """How many blocks of a function the whole device runs at once."""

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tilec._launch import CudaLaunch
-from tilec.backends.nvidia import driver
+from tilec.backends.nvidia import driver, toolkit
 from tilec.errors import DriverError
 from tilec.plan import Binary, LaunchPlan, TensorMapPlan, evaluate
 
@@ -33,8 +33,9 @@ _PROGRAMMATIC_SERIALIZATION_ATTRIBUTE = 6
 
 @functools.cache
 def assembler_identity() -> str:
-    """The version of the package that holds ptxas and libdevice."""
-    return next((each.version for each in importlib.metadata.distributions(name="nvidia-cuda-nvcc-cu12")), "")
+    """The version of the package that holds ptxas and libdevice, or else what a toolkit's ptxas says of itself."""
+    installed = next((each.version for each in importlib.metadata.distributions(name="nvidia-cuda-nvcc-cu12")), "")
+    return installed or toolkit.assembler_version()
 
 
 def _torch_cuda() -> Any:
@@ -60,6 +61,18 @@ def multiprocessors(number: int) -> int:
 def _runs(gpu: driver.Gpu, target: str, capability: int) -> bool:
     # The suffix marks instructions that later chips lack.
     return gpu.capability == capability if target.endswith("a") else gpu.capability >= capability
+
+
+def runs(target: Target, number: int) -> bool:
+    return _runs(driver.gpu(number), target.name, target.capability)
+
+
+def device_name(number: int) -> str:
+    return driver.gpu(number).name
+
+
+def synchronize(number: int, stream: int) -> None:
+    driver.gpu(number).synchronize(stream)
 
 
 def target_of(number: int) -> str:

@@ -1,0 +1,225 @@
+"""`autotune`: a jit function that fills in its own tunable parameters."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tilec.runtime.dispatch import remember
+from tilec.runtime.handles import Handled, is_in_graph, is_torch_tracing
+from tilec.runtime.jit import JITFunction
+from tilec.runtime.kernel import JITKernel
+from tilec.runtime.keys import content_key
+from tilec.runtime.recipe import Recipe
+from tilec.runtime.tensors import facts_of, is_torch_tensor
+from tilec.utils.tensor import TensorSupplyType
+
+from .choices import find, stable_text
+from .options import TuningOptions
+from .search import Config, Findings, Problem
+from .supply import given_inputs, layout_of
+from .tuner import PASS_CONFIGS, arguments_in, attach_result, checked_configs, place_of
+
+if TYPE_CHECKING:
+    from tilec.language.program import PrimFunc
+
+
+class _Choice(NamedTuple):
+    """A call goes to `function` with `arguments` added. `findings` is None if the caller chose for itself."""
+
+    function: JITFunction
+    arguments: dict[str, Any]
+    configs: Sequence[Config] = ()
+    findings: Findings | None = None
+
+
+class TunedFunction(Handled):
+    """A jit function under `@autotune`. The first call for some arguments searches, and later ones reuse its choice."""
+
+    def __init__(self, function: JITFunction, configs: Any, options: TuningOptions, loose: Sequence[str]) -> None:
+        if not isinstance(function, JITFunction):
+            raise TypeError("@autotune must stand directly above @tilec.jit")
+        functools.update_wrapper(self, function.func)
+        super().__init__()
+        self.jit_function = function
+        self._configs = configs if callable(configs) else checked_configs(configs, function.func)
+        self._options = options
+        self._loose = frozenset([loose] if isinstance(loose, str) else loose)
+        if unknown := self._loose - function.signature.parameters.keys():
+            raise ValueError(f"do_not_specialize names {min(unknown)!r}, which is no parameter of {self._name}")
+        self._lock = threading.RLock()
+        self._choices: dict[Hashable, _Choice] = {}
+        self._recent: dict[Hashable, _Choice] = {}
+        self._variants: dict[Hashable, JITFunction] = {content_key({}): function}
+
+    @property
+    def _name(self) -> str:
+        return self.jit_function.func.__name__
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if is_torch_tracing():
+            from tilec.runtime.torch_tracing import call_function
+
+            return call_function(self.handle, args, kwargs)
+        if self.is_lazy():
+            return self.compile(*args, **kwargs)
+        choice = self._choose(args, kwargs)
+        return choice.function(*args, **kwargs, **choice.arguments)
+
+    def compile(self, *args: Any, **kwargs: Any) -> JITKernel:
+        """The fastest kernel object for these arguments, with its `config`, `latency` and `ref_latency`."""
+        choice = self._choose(args, kwargs)
+        kernel = choice.function.compile(*args, **kwargs, **choice.arguments)
+        if choice.findings and (
+            kernel.tuning is None or kernel.latency != choice.findings.trials[choice.findings.best]
+        ):
+            attach_result(kernel, choice.configs, choice.findings)
+        return kernel
+
+    def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc | None:
+        return self.compile(*args, **kwargs).prim_func
+
+    def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
+        return self.compile(*args, **kwargs).get_kernel_source()
+
+    def is_lazy(self) -> bool:
+        return self.jit_function.is_lazy()
+
+    def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Choice:
+        named, runtime = self.jit_function.named_arguments(args, kwargs), self.jit_function.runtime_parameters
+        keys = {
+            name: _call_key(value) if name in runtime else content_key(value, name) for name, value in named.items()
+        }
+        spelled, given = tuple(keys.items()), given_inputs()
+        if given is None and (choice := self._recent.get(spelled)):
+            return choice
+        configs = self._configs_for(args, kwargs, named)
+        tunable = {name for config in configs for name in config}
+        if not tunable.isdisjoint(named):
+            choice = _Choice(self.jit_function, {})
+        else:
+            for name, parameter in self.jit_function.signature.parameters.items():
+                if name not in {*named, *tunable, *runtime} and parameter.default is not parameter.empty:
+                    named[name], keys[name] = parameter.default, content_key(parameter.default, name)
+            key = frozenset(pair for pair in keys.items() if pair[0] not in self._loose)
+            inputs = given and tuple(map(_call_key, given))
+            with self._lock:
+                choice = self._choices.get((key, inputs)) or self._tune(configs, args, kwargs, named)
+                # A later call outside `set_autotune_inputs` gets what was last tuned inside it.
+                self._choices[key, inputs] = self._choices[key, None] = choice
+                if given is not None:
+                    self._recent.clear()
+        remember(self._recent, spelled, choice)
+        return choice
+
+    def _configs_for(self, args: tuple[Any, ...], kwargs: dict[str, Any], named: dict[str, Any]) -> Sequence[Config]:
+        if not callable(self._configs):
+            return self._configs
+        signature = inspect.signature(self._configs)
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError:
+            # It may declare only the arguments that it needs.
+            args, kwargs = (), {name: value for name, value in named.items() if name in signature.parameters}
+        return checked_configs(self._configs(*args, **kwargs), self.jit_function.func)
+
+    def _function_for(self, config: Config) -> JITFunction:
+        overrides = dict(config.get(PASS_CONFIGS) or {})
+        if (key := content_key(overrides)) not in self._variants:
+            settings = self.jit_function.settings.with_pass_configs(overrides)
+            self._variants[key] = JITFunction(self.jit_function.func, settings)
+        return self._variants[key]
+
+    def _tune(
+        self, configs: Sequence[Config], args: tuple[Any, ...], kwargs: dict[str, Any], named: dict[str, Any]
+    ) -> _Choice:
+        def recipe_of(config: Config) -> Recipe:
+            function = self._function_for(config)
+            return function.settings.recipe(function.get_tir(*args, **kwargs, **arguments_in(config)))
+
+        def text_of(names: Iterable[str]) -> str:
+            return repr([(name, stable_text(layout_of(named[name]) or named[name])) for name in sorted(names)])
+
+        passed, runtime = self._passed(named), self.jit_function.runtime_parameters
+        problem = Problem(self._name, configs, recipe_of, *place_of(self.jit_function.settings.target, passed), passed)
+        loosely = None
+        if self._loose:
+            selecting = {name for name, value in named.items() if name not in runtime or layout_of(value)}
+            subject = [stable_text(self.jit_function.func), text_of(selecting - self._loose)]
+            loosely = subject, text_of(selecting & self._loose)
+        search = functools.partial(find, problem, self._options, loosely)
+        if is_in_graph.get():
+            # PyTorch makes tensors fake only in the thread that traces.
+            with ThreadPoolExecutor(1) as thread:
+                findings = thread.submit(contextvars.copy_context().run, search).result()
+        else:
+            findings = search()
+        best = configs[findings.best]
+        return _Choice(self._function_for(best), arguments_in(best), configs, findings)
+
+    def _passed(self, named: dict[str, Any]) -> list[Any] | None:
+        """The arguments of the kernel object, if the call has them all, as `.compile(M=...)` has not."""
+        parameters = self.jit_function.signature.parameters
+        passed = [named.get(name, parameters[name].default) for name in self.jit_function.runtime_parameters]
+        is_whole = not any(value is inspect.Parameter.empty or _is_stand_in(value) for value in passed)
+        return passed if is_whole and not self.is_lazy() else None
+
+
+def _is_stand_in(value: Any) -> bool:
+    from tilec.language.parameters import Tensor
+
+    return isinstance(value, Tensor)
+
+
+def _call_key(value: Any) -> Hashable:
+    """What a choice depends on of a run-time argument, which is nothing of a scalar."""
+    if is_torch_tensor(value):
+        return value.shape, value.stride(), value.dtype, value.device
+    if type(value) in (int, float, bool):
+        return None
+    if facts := facts_of(value, "an argument"):
+        return layout_of(facts), facts.device
+    return (value.shape, value.strides) if _is_stand_in(value) else None
+
+
+def autotune(
+    func: None = None,
+    *,
+    configs: Sequence[Config] | Callable[..., Sequence[Config]],
+    warmup: float = 25,
+    rep: float = 100,
+    timeout: float = 100,
+    supply_type: TensorSupplyType = TensorSupplyType.Auto,
+    ref_prog: Callable[..., Any] | None = None,
+    supply_prog: Callable[..., Any] | None = None,
+    rtol: float = 1e-2,
+    atol: float = 1e-2,
+    max_mismatched_ratio: float = 0.01,
+    skip_check: bool = False,
+    manual_check_prog: Callable[..., Any] | None = None,
+    cache_input_tensors: bool = False,
+    do_not_specialize: Sequence[str] | None = None,
+    early_stop: bool = False,
+    early_stop_factor: float = 2.0,
+    backend: str = "event",
+    isolate: bool = True,
+) -> Callable[[JITFunction], TunedFunction]:
+    """Stands directly above `@jit`, and fills in the parameters that `configs` names with the fastest candidate's.
+
+    `configs` is a list of dicts, or a function from the call's arguments to one. A candidate is dropped if it does not
+    compile, crashes, takes more than `timeout` seconds, or differs from `ref_prog` by more than the tolerances. The
+    choice is kept for each set of arguments, less those in `do_not_specialize`. A call that passes a tunable parameter
+    is not tuned. Candidates run on copies of the inputs, in a process of their own unless `isolate` is false.
+    """
+    if func is not None:
+        raise TypeError("autotune takes only keywords: write @autotune(configs=...)")
+    options = TuningOptions(
+        *(warmup, rep, timeout, supply_type, ref_prog, supply_prog, rtol, atol, max_mismatched_ratio, skip_check),
+        *(manual_check_prog, cache_input_tensors, early_stop, early_stop_factor, backend, isolate),
+    )
+    return lambda function: TunedFunction(function, configs, options, do_not_specialize or ())

@@ -1,0 +1,38 @@
+"""What the callable objects need in order to appear under `torch.compile`, short of importing PyTorch.
+
+A graph can hold strings but not Python objects, so each kernel and jit function has a string that leads back to it.
+"""
+
+from __future__ import annotations
+
+import sys
+import uuid
+import weakref
+from contextvars import ContextVar
+from typing import Any
+
+# True while a graph's node looks for its kernel. Any tensor that this thread makes meanwhile may be fake.
+is_in_graph: ContextVar[bool] = ContextVar("is_in_graph", default=False)
+_owners: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
+
+class Handled:
+    """Its `handle` is never that of another object, even in another process, since graphs are cached on disk."""
+
+    def __init__(self) -> None:
+        self.handle = uuid.uuid4().hex
+        _owners[self.handle] = self
+
+    def __deepcopy__(self, memo: Any) -> Handled:
+        # Like a function, it is shared by the copies of a model.
+        return self
+
+
+def owner_of(handle: str) -> Any:
+    return _owners[handle]
+
+
+def is_torch_tracing() -> bool:
+    """Whether `torch.compile` or `torch.export` is recording a graph."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_compiling()
