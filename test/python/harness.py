@@ -23,6 +23,8 @@ comparisons = Counter()
 
 # The hardware's rounding, or the order of the operations, is not specified for these.
 _INEXACT = re.compile(r"mma\.|mma_async|\.approx\b|div\.full|\b(atom|red|cp\.reduce)\.\S*add\S*\.b?f\d\d")
+# Tensor cores cut each step of such a sum to about 13 bits, and the simulator does not.
+_FP8_PRODUCT = re.compile(r"mma_async\S*\.e[45]m[23]")
 # ptxas may fuse a multiplication and an addition that name no rounding mode.
 _FUSABLE = re.compile(r"\bmul(\.ftz)?\.b?f\d\d")
 
@@ -90,12 +92,12 @@ def run(kernel, *args, compare=True, **kwargs):
         compiled = kernel if isinstance(kernel, JITKernel) else kernel.compile(*gpu_args, **gpu_kwargs)
         exact = not (_INEXACT.search(compiled.asm["ptx"]) or _FUSABLE.search(compiled.asm["ptx"]))
         for from_gpu, from_simulator in zip(_tensors(results, args, kwargs), simulated, strict=True):
-            assert_agreement(from_gpu, from_simulator, exact)
+            assert_agreement(from_gpu, from_simulator, exact, bool(_FP8_PRODUCT.search(compiled.asm["ptx"])))
         comparisons["exactly" if exact else "within rounding"] += 1
     return results
 
 
-def assert_agreement(from_gpu, from_simulator, exact):
+def assert_agreement(from_gpu, from_simulator, exact, sums_fp8=False):
     """Integers must be equal. So must floats if `exact`; otherwise they may differ by the rounding of a long sum."""
     from_gpu, from_simulator = from_gpu.detach(), from_simulator.detach()
     relative = absolute = 0.0
@@ -108,7 +110,7 @@ def assert_agreement(from_gpu, from_simulator, exact):
         if not exact and finite.numel():
             # An error made early in a sum is the size of its terms, however small the result.
             relative = 2 * precision
-            absolute = min(max(precision, 2**-12), 2**-7) * finite.abs().max().item()
+            absolute = min(max(precision, 2**-11 if sums_fp8 else 2**-12), 2**-7) * finite.abs().max().item()
     torch.testing.assert_close(
         from_gpu,
         from_simulator,

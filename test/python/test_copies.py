@@ -143,7 +143,7 @@ def test_rank_6_is_an_ordinary_copy_and_rank_4_goes_by_tma():
         ({"annotations": {"disable_tma": True}}, "cp.async.cg", "mbarrier"),
         ({"coalesced_width": 2}, "cp.async.ca", "cp.async.cg"),
         ({"eviction_policy": "evict_first"}, "L2::cache_hint", "evict_last"),
-        ({"eviction_policy": "evict_last", "disable_tma": True}, "L2::evict_last", "mbarrier"),
+        ({"eviction_policy": "evict_last", "prefer_instruction": "sync"}, "L2::evict_last", "mbarrier"),
         ({"prefer_instruction": "sync"}, "ld.global", "cp.async.c"),
         ({"prefer_instruction": "cp_async"}, "cp.async.cg", "mbarrier"),
         ({"prefer_instruction": "tma"}, "mbarrier", "cp.async.c"),

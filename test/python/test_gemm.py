@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from gemm import linear_relu, matmul
-from harness import poisoned, random, run
 
 import tilec
 import tilec.language as T
+from gemm import linear_relu, matmul
+from harness import poisoned, random, run
 
 
 def gemm_kernel(

@@ -6,8 +6,8 @@ from collections import Counter
 import numpy as np
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from tilec._mlir import ir
 
+from tilec._mlir import ir
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.context import new_context
 from tilec.layout import memory, ownership, spread

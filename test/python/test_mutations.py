@@ -5,11 +5,11 @@ import re
 
 import pytest
 import torch
-from harness import poisoned, random
-from test_gemm import gemm_kernel
 
 import tilec
 import tilec.language as T
+from harness import poisoned, random
+from test_gemm import gemm_kernel
 from tilec.backends.nvidia import simulation
 
 # Several tiles for each block, and more steps than stages, so that every ring and staging buffer is reused.
@@ -47,6 +47,7 @@ def test_the_kernels_are_right_before_they_are_broken(target):
 
 
 MBARRIER_WAIT = r"mbarrier\.try_wait\.parity\S*\s+(%p\d+), \[(\S+)\], (\S+);"
+WARP_BARRIER = r"bar\.warp\.sync\s+-1;"
 SKIP_WAIT = r"setp.eq.u32 \1, 0, 0;"
 FLIP_PARITY = r"{ .reg .b32 flipped; xor.b32 flipped, \3, 1; mbarrier.try_wait.parity.shared.b64 \1, [\2], flipped; }"
 RACE, DEADLOCK = tilec.RaceError, tilec.DeadlockError
@@ -54,8 +55,14 @@ RACE, DEADLOCK = tilec.RaceError, tilec.DeadlockError
 # The producer's code comes first, so its wait for an empty slot is occurrence 0, and the consumers' wait is 1.
 REPORTED = {
     "barrier after mbarrier init": ("sm_90a", r"bar\.sync\s+0;", "", 0, tilec.SimulationError),
-    "barrier before a staging buffer is refilled": ("sm_90a", r"bar\.sync\s+1, \d+;", "", 0, RACE),
-    "barrier before a bulk store": ("sm_90a", r"bar\.sync\s+1, \d+;", "", 1, RACE),
+    "barrier before a staging buffer is refilled": (
+        "sm_90a",
+        rf"(?s)(bulk\.wait_group.*?){WARP_BARRIER}",
+        r"\1",
+        2,
+        RACE,
+    ),
+    "barrier before a bulk store": ("sm_90a", rf"(?s)(fence\.proxy.*?){WARP_BARRIER}", r"\1", -1, RACE),
     "barrier of a cp.async pipeline": ("sm_80", r"bar\.sync\s+0;", "", 0, RACE),
     "wait for an empty slot": ("sm_90a", MBARRIER_WAIT, SKIP_WAIT, 0, (RACE, tilec.SimulationError)),
     "wait for a full slot": ("sm_90a", MBARRIER_WAIT, SKIP_WAIT, 1, RACE),

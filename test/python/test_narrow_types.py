@@ -205,6 +205,7 @@ def test_a_pipeline_moves_packed_tiles_in_whole_words(target):
     expected = torch.nn.functional.pad(numbers.view(30, 4, 128).sum(1), (0, 0, 0, 2))
     assert torch.equal(run(kernel, pack(numbers)), expected.int())
     assert "ld.global.b8" not in kernel.asm["ptx"] and "ld.shared.b8" not in kernel.asm["ptx"]
+    assert "cache_hint" not in kernel.asm["ptx"], "ptxas turns a hinted cp.async into an illegal instruction"
 
 
 def test_a_slice_from_an_odd_element_is_addressed_in_nibbles():

@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from harness import random, run
 
 import tilec
 import tilec.language as T
+from harness import random, run
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float64", "int16"])

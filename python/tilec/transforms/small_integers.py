@@ -61,7 +61,9 @@ def find_conversion(value: ir.Value, integers: Integers) -> Conversion | None:
 def convert_in_pairs(conversion: Conversion, width: int, lane_of: Callable[[ir.Value, int], ir.Value]) -> ir.Value:
     """Builds the vector of `width` results."""
     base, bits = _COUNTING[conversion.element]
-    counts = [s.sub(s.resize(lane_of(conversion.source, n), 32, conversion.signed), conversion.low) for n in range(width)]
+    counts = [
+        s.sub(s.resize(lane_of(conversion.source, n), 32, conversion.signed), conversion.low) for n in range(width)
+    ]
     words = [
         s.value_of(s.bit_or(s.bit_or(low, bits << 16 | bits), s.shift_left(high, 16)))
         for low, high in zip(counts[::2], counts[1::2])

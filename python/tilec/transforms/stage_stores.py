@@ -105,6 +105,13 @@ def _corner(parts: Cut, team: s.Int) -> list[s.Int]:
     return [0, 0] if len(teams) == 1 else Placement(parts.corners, s.value_of(team), teams).element(0)[0]
 
 
+def _rectangle(window: Window, start: tuple[s.Int, s.Int], extents: tuple[int, int]) -> ir.Value:
+    origin, shape = list(window.origin), list(window.shape)
+    for dim, offset, extent in zip(window.long_dims, start, extents):
+        origin[dim], shape[dim] = s.add(origin[dim], offset), extent
+    return control.slice_of(window.buffer, origin, shape)
+
+
 class _Stager:
     def __init__(self, kernel: Op, target: Target) -> None:
         self.kernel, self.target = kernel, target
@@ -155,12 +162,10 @@ class _Stager:
         height, width = parts.height, parts.pieces[0].layout.shape[1]
         team = self._warp(loop, len(parts.corners.table))
         row, column = _corner(parts, team)
-        shape = [1] * len(destination.shape)
-        shape[destination.long_dims[0]], shape[-1] = height, width
         sources = [control.slice_of(buffer, [s.mul(team, height), 0], (height, width)) for buffer in buffers]
         targets = [
-            control.slice_of(store.buffer, destination.at([s.add(row, p.row), s.add(column, p.column)]), shape)
-            for p in parts.pieces
+            _rectangle(destination, (s.add(row, piece.row), s.add(column, piece.column)), (height, width))
+            for piece in parts.pieces
         ]
         if self.target.bulk_copy_refusal(sources[0], targets[0], combiner):
             return False

@@ -101,8 +101,9 @@ func.func @eviction_of_asynchronous_moves(%pA: !tile.ptr {tile.divisor = 16, til
   %A = tile.tensor "A" %pA sizes [%c512] strides [%c1] : !tile.ptr to !tile.buffer<512xf32, global>
   tile.kernel "eviction_of_asynchronous_moves" grid(%c1) threads 128 {
     %a = tile.alloc "a" : !tile.buffer<512xf32, shared>
-    // NVVM: L2::evict_last
-    // NVVM: cp.async.cg.shared.global.L2::cache_hint
+    // With a hint, ptxas may make an illegal instruction of it.
+    // NVVM-NOT: createpolicy
+    // NVVM: nvvm.cp.async.shared.global
     tile.copy %A to %a {eviction_policy = #tile.eviction<evict_last>, prefer_instruction = "cp_async"} : !tile.buffer<512xf32, global> to !tile.buffer<512xf32, shared>
   }
   return

@@ -380,3 +380,29 @@ func.func @divergent_loop() {
   }
   return
 }
+
+// -----
+
+#linear = #tile.layout<128, offset = [128:1*d0]>
+
+// CHECK-LABEL: @warps_keep_to_their_own(
+func.func @warps_keep_to_their_own(%n: i32) {
+  %c1 = arith.constant 1 : i32
+  %zero = arith.constant 0.0 : f32
+  tile.kernel "warps_keep_to_their_own" grid(%c1) threads 128 {
+    %tid = tile.thread_id
+    %neighbour = arith.xori %tid, %c1 : i32
+    %a = tile.alloc "a" {layout = #linear, offset = 0, tile.warp_private} : !tile.buffer<128xf32, shared>
+    %b = tile.alloc "b" {layout = #linear, offset = 0} : !tile.buffer<128xf32, shared>
+    // CHECK: tile.store
+    // CHECK-NEXT: tile.warp_barrier
+    // CHECK-NEXT: tile.load
+    // Another buffer in the same bytes needs all the warps.
+    // CHECK-NEXT: tile.barrier
+    // CHECK-NEXT: tile.store
+    tile.store %zero, %a[%tid] : f32 -> !tile.buffer<128xf32, shared>
+    %e = tile.load %a[%neighbour] : !tile.buffer<128xf32, shared> -> f32
+    tile.store %zero, %b[%n] : f32 -> !tile.buffer<128xf32, shared>
+  }
+  return
+}

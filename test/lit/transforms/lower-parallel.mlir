@@ -186,3 +186,36 @@ func.func @not_materialized() {
   }
   return
 }
+
+// -----
+
+#two_each = #tile.layout<256, thread = [128:2*d0], slot = [2:1*d0]>
+
+// CHECK-LABEL: @small_integers_convert_in_pairs(
+func.func @small_integers_convert_in_pairs() {
+  %c1 = arith.constant 1 : i32
+  %c15 = arith.constant 15 : i32
+  %eight = arith.constant 8.0 : f16
+  tile.kernel "small_integers_convert_in_pairs" grid(%c1) threads 128 {
+    %codes = tile.alloc "codes" {layout = #two_each} : !tile.buffer<256xi32, fragment>
+    %halves = tile.alloc "halves" {layout = #two_each} : !tile.buffer<256xf16, fragment>
+    // CHECK-NOT: arith.sitofp
+    // CHECK: %[[PAIR:.*]] = llvm.bitcast {{.*}} : i32 to vector<2xf16>
+    // CHECK: %[[OFFSET:.*]] = arith.constant dense<1.032000e+03>
+    // CHECK: arith.subf %[[PAIR]], %[[OFFSET]]
+    tile.parallel (%i) in [256] attributes {layout = #two_each} {
+      %word = tile.load %codes[%i] : !tile.buffer<256xi32, fragment> -> i32
+      %code = arith.andi %word, %c15 : i32
+      %half = arith.sitofp %code : i32 to f16
+      %centred = arith.subf %half, %eight : f16
+      tile.store %centred, %halves[%i] : f16 -> !tile.buffer<256xf16, fragment>
+    }
+    // CHECK: arith.sitofp
+    tile.parallel (%i) in [256] attributes {layout = #two_each} {
+      %word = tile.load %codes[%i] : !tile.buffer<256xi32, fragment> -> i32
+      %half = arith.sitofp %word : i32 to f16
+      tile.store %half, %halves[%i] : f16 -> !tile.buffer<256xf16, fragment>
+    }
+  }
+  return
+}

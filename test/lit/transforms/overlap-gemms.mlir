@@ -38,6 +38,27 @@ func.func @chain_has_one_wait() {
     tile.gemm %a, %a into %c {instruction = "wgmma"} : !tile.buffer<64x64xf16, shared>, !tile.buffer<64x64xf16, shared> into !tile.buffer<64x64xf32, fragment>
     tile.gemm %a, %a into %c {instruction = "wgmma"} : !tile.buffer<64x64xf16, shared>, !tile.buffer<64x64xf16, shared> into !tile.buffer<64x64xf32, fragment>
     tile.barrier
+    %one = arith.constant 1.0 : f16
+    tile.store %one, %a[%c1, %c1] : f16 -> !tile.buffer<64x64xf16, shared>
+  }
+  return
+}
+
+// CHECK-LABEL: @barrier_for_other_bytes(
+func.func @barrier_for_other_bytes() {
+  %c1 = arith.constant 1 : i32
+  %one = arith.constant 1.0 : f16
+  tile.kernel "barrier_for_other_bytes" grid(%c1) threads 128 {
+    %a = tile.alloc "a" {layout = #swizzled, offset = 0} : !tile.buffer<64x64xf16, shared>
+    %b = tile.alloc "b" {layout = #swizzled, offset = 8192} : !tile.buffer<64x64xf16, shared>
+    %c = tile.alloc "c" {layout = #accumulator} : !tile.buffer<64x64xf32, fragment>
+    // CHECK: tile.gemm %
+    // CHECK-NEXT: tile.barrier
+    // CHECK-NEXT: tile.store
+    // CHECK-NEXT: tile.gemm_wait 0 for
+    tile.gemm %a, %a into %c {instruction = "wgmma"} : !tile.buffer<64x64xf16, shared>, !tile.buffer<64x64xf16, shared> into !tile.buffer<64x64xf32, fragment>
+    tile.barrier
+    tile.store %one, %b[%c1, %c1] : f16 -> !tile.buffer<64x64xf16, shared>
   }
   return
 }

@@ -60,3 +60,28 @@ func.func @nothing_scheduled(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) 
   }
   return
 }
+
+// CHECK-LABEL: @buffers_of_a_deep_loop_share_a_ring(
+func.func @buffers_of_a_deep_loop_share_a_ring(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}, %n: i32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c128 = arith.constant 128 : i32
+  %A = tile.tensor "A" %pA sizes [%c128] strides [%c1] : !tile.ptr to !tile.buffer<128xf32, global>
+  tile.kernel "buffers_of_a_deep_loop_share_a_ring" grid(%c1) threads 128 {
+    // CHECK: tile.alloc "a+b.full"
+    // CHECK: tile.threads 0 to 128
+    // CHECK: tile.mbarrier_wait
+    // CHECK-NEXT: tile.load
+    // CHECK-NEXT: tile.load
+    // CHECK-NEXT: tile.mbarrier_arrive
+    %a = tile.alloc "a" {layout = #linear, versions = 3} : !tile.buffer<128xf32, shared>
+    %b = tile.alloc "b" {layout = #linear, versions = 3} : !tile.buffer<128xf32, shared>
+    scf.for %k = %c0 to %n step %c1 : i32 {
+      tile.copy %A to %a {instruction = "tma", stages = 3} : !tile.buffer<128xf32, global> to !tile.buffer<128xf32, shared>
+      tile.copy %A to %b {instruction = "tma", stages = 3} : !tile.buffer<128xf32, global> to !tile.buffer<128xf32, shared>
+      %first = tile.load %a[%c0] : !tile.buffer<128xf32, shared> -> f32
+      %second = tile.load %b[%c0] : !tile.buffer<128xf32, shared> -> f32
+    } {tile.num_stages = 3}
+  }
+  return
+}

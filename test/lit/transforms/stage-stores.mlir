@@ -11,12 +11,31 @@ func.func @accumulator(%pC: !tile.ptr {tile.divisor = 16, tile.restrict}) {
   %C = tile.tensor "C" %pC sizes [%c64, %c64] strides [%c64, %c1] : !tile.ptr to !tile.buffer<64x64xf16, global>
   tile.kernel "accumulator" grid(%c1) threads 128 {
     %c = tile.alloc "c" {layout = #accumulator} : !tile.buffer<64x64xf16, fragment>
-    // TMA: tile.store %{{.*}}, %[[STAGING:.*]][{{.*}}shared>
-    // TMA: tile.copy %[[STAGING]] to {{.*}}instruction = "tma"
+    // TMA: %[[STAGING:.*]] = tile.alloc "C.staging" {{.*}}tile.warp_private
+    // TMA: %[[OWN_ROWS:.*]] = tile.slice %[[STAGING]]
+    // TMA: tile.store %{{.*}}, %[[STAGING]][{{.*}}shared>
+    // TMA: tile.copy %[[OWN_ROWS]] to {{.*}}instruction = "tma"} : !tile.buffer<16x64xf16, shared>
     // PLAIN: tile.store {{.*}}global>
     tile.parallel (%i, %j) in [64, 64] attributes {layout = #accumulator} {
       %e = tile.load %c[%i, %j] : !tile.buffer<64x64xf16, fragment> -> f16
       tile.store %e, %C[%i, %j] : f16 -> !tile.buffer<64x64xf16, global>
+    }
+  }
+  return
+}
+
+// CHECK-LABEL: @sums_as_one_block(
+func.func @sums_as_one_block(%pC: !tile.ptr {tile.divisor = 16, tile.restrict}) {
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %one = arith.constant 1.0 : f32
+  %C = tile.tensor "C" %pC sizes [%c64, %c64] strides [%c64, %c1] : !tile.ptr to !tile.buffer<64x64xf32, global>
+  tile.kernel "sums_as_one_block" grid(%c1) threads 128 attributes {disabled = ["warp_staging"]} {
+    // TMA-NOT: tile.warp_private
+    // TMA-COUNT-2: tile.copy {{.*}}combiner<add>{{.*}} : !tile.buffer<64x32xf32, shared>
+    // PLAIN: tile.atomic<add>
+    tile.parallel (%i, %j) in [64, 64] attributes {layout = #accumulator} {
+      %old = tile.atomic<add> %one, %C[%i, %j] : f32 -> !tile.buffer<64x64xf32, global>
     }
   }
   return

@@ -7,10 +7,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from tilec._mlir import ir
 
 import tilec.language as T
 from language.tracing import line_with, lines_with, traced
+from tilec._mlir import ir
 from tilec.errors import CompileError
 from tilec.ir.context import new_context
 from tilec.ir.diagnostics import source_lines

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -52,6 +53,8 @@ def _run_ptxas(ptx: str, target: Target, options: Options) -> tuple[bytes, str]:
         source.write_text(ptx, encoding="utf-8")
         command = [str(toolkit_file("bin/ptxas")), f"-arch={target.name}", "-v", "-lineinfo", *options.assembler_flags]
         run = subprocess.run([*command, source, "-o", output], capture_output=True, text=True, errors="replace")
+        if run.returncode < 0:
+            raise CompileError(f"ptxas ended with {signal.Signals(-run.returncode).name} on this program")
         if run.returncode:
             raise CompileError(f"ptxas refused the program for {target.name}:\n{run.stderr.strip()}")
         return output.read_bytes(), run.stderr

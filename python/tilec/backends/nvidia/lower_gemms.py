@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import takewhile
+
 from tilec._mlir import ir
 from tilec._mlir.dialects import nvvm
 from tilec.ir.diagnostics import PassError
@@ -13,30 +16,27 @@ from tilec.transforms.passes import is_enabled, kernel_pass
 from .gemm.wgmma import lower_wait
 
 
-def _follows_other_work(wait: Op) -> bool:
-    """Whether the wait was sunk below a loop, which is to run while the gemm does."""
-    beside = statements(wait.operation.block)
-    for op in reversed(beside[: beside.index(wait)]):
-        if walk(op, "tile.gemm", "tile.gemm_wait"):
-            return False
-        if walk(op, "scf.for"):
-            return True
-    return False
+def _since_last_gemm(op: Op) -> Iterator[Op]:
+    """The statements of its block before `op`, latest first, back to a gemm or a wait for one."""
+    beside = statements(op.operation.block)
+    return takewhile(lambda each: not walk(each, "tile.gemm", "tile.gemm_wait"), reversed(beside[: beside.index(op)]))
+
+
+def _needs_scheduling_fence(wait: Op) -> bool:
+    """ptxas 12.9 hoists a wait above the loops that are to run under the gemm, and crashes if a proxy fence is next
+    before it. It moves nothing across a `pmevent`, which costs next to nothing."""
+    names = ("tile.proxy_fence", *(["scf.for"] if is_enabled(wait, "late_waits") else []))
+    return any(walk(op, *names) for op in _since_last_gemm(wait))
 
 
 @kernel_pass("tile-nvvm-gemms")
 def lower_gemms(kernel: Op, target: Target) -> None:
     """Lowers gemms to mma.sync and wgmma."""
-    late = {
-        wait
-        for wait in walk(kernel, "tile.gemm_wait")
-        if _follows_other_work(wait) and is_enabled(kernel, "late_waits")
-    }
+    late = set(filter(_needs_scheduling_fence, walk(kernel, "tile.gemm_wait")))
     for op in walk(kernel, "tile.gemm", "tile.gemm_wait"):
         with ir.InsertionPoint(op), op.location:
             if op.name == "tile.gemm_wait":
                 if op in late:
-                    # ptxas 12.9 would hoist the wait above that work, but moves nothing across this cheap instruction.
                     nvvm.pmevent(event_id=0)
                 lower_wait(op.pending.value, list(op.fragments))
             elif (implementation := choose_implementation(op, target)) is not None:
