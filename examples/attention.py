@@ -52,7 +52,6 @@ def attention(Q, K, V, causal=False, with_lse=False, dtype=T.bfloat16, block_M=1
     Lse = T.empty((batch, heads, q_len), T.float32) if with_lse else None
     assert heads % kv_heads == 0, "each key head serves the same number of query heads"
     assert not causal or kv_len >= q_len, "each query must see a key"
-    scale = exp2_scale(dim)
     past = kv_len - q_len
 
     with T.Kernel(T.ceildiv(q_len, block_M), heads, batch, threads=threads) as (bx, head, b):
@@ -64,6 +63,7 @@ def attention(Q, K, V, causal=False, with_lse=False, dtype=T.bfloat16, block_M=1
         acc = T.alloc_fragment((block_M, dim), T.float32)
         row_max = T.alloc_fragment((block_M,), T.float32)
         row_sum = T.alloc_fragment((block_M,), T.float32)
+        scale = exp2_scale(dim)
         kv_head = head // (heads // kv_heads)
         row = bx * block_M
 

@@ -60,7 +60,6 @@ def flash_decoding(Q, K, V, lengths, splits=4, dtype=T.bfloat16, block_H=64, blo
     Lse = T.alloc_global((batch, heads, splits), T.float32)
     group = heads // kv_heads
     assert heads % kv_heads == 0 and group <= block_H, "the query heads of each key head must fit one tile"
-    scale = exp2_scale(dim)
 
     with T.Kernel(kv_heads, splits, batch, threads=threads) as (kv_head, split, b):
         Q_tile = T.alloc_shared((block_H, dim), dtype)
@@ -71,6 +70,7 @@ def flash_decoding(Q, K, V, lengths, splits=4, dtype=T.bfloat16, block_H=64, blo
         acc = T.alloc_fragment((block_H, dim), T.float32)
         row_max = T.alloc_fragment((block_H,), T.float32)
         row_sum = T.alloc_fragment((block_H,), T.float32)
+        scale = exp2_scale(dim)
         length = lengths[b]
 
         # The tile's rows are query heads. Those beyond the group only fill out the matrix instruction.

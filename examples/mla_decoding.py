@@ -23,7 +23,6 @@ def mla_decoding(
     Out = T.empty((batch, heads, dim), dtype)
     Parts = T.alloc_global((batch, heads, splits, dim), T.float32)
     Lse = T.alloc_global((batch, heads, splits), T.float32)
-    scale = exp2_scale(dim + rope_dim)
     # There are few heads and wide values, so warps divide the columns and pass the weights through shared memory.
     by_columns = T.GemmWarpPolicy.FullCol
 
@@ -37,6 +36,7 @@ def mla_decoding(
         acc = T.alloc_fragment((block_H, dim), T.float32)
         row_max = T.alloc_fragment((block_H,), T.float32)
         row_sum = T.alloc_fragment((block_H,), T.float32)
+        scale = exp2_scale(dim + rope_dim)
         length = lengths[b]
 
         T.copy(Q[b, bx * block_H, 0], Q_tile)

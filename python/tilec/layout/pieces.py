@@ -26,7 +26,7 @@ class Cut(NamedTuple):
 
 
 def cut(layout: TileLayout, width: int, team_size: int | None = None) -> Cut | None:
-    """The pieces of `width` columns, if all teams hold the same pattern of them. By default all threads are one team."""
+    """The pieces of `width` columns, if all teams hold the same pattern of them. By default there is one team."""
     first = 0 if team_size is None else int(layout.threads[0])
     table = layout.table[first:]
     if team_size is not None and (len(table) % team_size or layout.is_replicated or (table == HOLE).any()):

@@ -1,4 +1,4 @@
-"""Decides which pipelined buffers share their mbarriers. Each ring costs every warp a wait and a release in each trip."""
+"""Decides which pipelined buffers share their mbarriers. A ring costs every warp a wait and a release each trip."""
 
 from __future__ import annotations
 
