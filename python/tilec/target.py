@@ -32,6 +32,13 @@ class Target(ABC):
     vector_bytes: ClassVar[int] = 16
     # Pairs of blocks that share loads run in step, which pays only over this many tiles. None if they cannot.
     fewest_tiles_to_pair: ClassVar[int | None] = None
+    # Whether a pipelined load may wait in registers, where it cannot go to shared memory asynchronously.
+    prefetches_into_registers: ClassVar[bool] = False
+
+    @property
+    def barrier_unit(self) -> int:
+        """A range of threads can have a barrier of its own if it starts and ends at multiples of this."""
+        return self.warp_size
 
     @property
     def async_move_sizes(self) -> tuple[int, ...]:

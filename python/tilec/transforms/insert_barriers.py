@@ -108,7 +108,7 @@ def _global_touches(kernel: Op, target: Target) -> dict[Op, list[Touch]]:
         found: list[tuple[Op, Touch]] = []
         for access in accesses:
             loop, threads = enclosing(access.op, "tile.parallel"), current_threads(access.op)
-            whole_warps = threads.start % target.warp_size == threads.stop % target.warp_size == 0
+            whole_warps = threads.start % target.barrier_unit == threads.stop % target.barrier_unit == 0
             if loop is not None and (whole_warps or len(threads) == kernel.threads.value):
                 kind = "atomic" if access.op.name == "tile.atomic" else "store" if access.writes else "read"
                 found.append((access.op, Touch(-number - 1, -number, kind, loop=hash(loop))))

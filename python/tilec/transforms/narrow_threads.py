@@ -69,7 +69,8 @@ def _narrow(branch: Op, values: ThreadValues, target: Target) -> bool:
     mask = np.logical_and.reduce([mask != 0 for mask in masks.values() if mask is not None])
     arms = [(block, _ranges(side, threads)) for block, side in zip(blocks_of(branch), (mask, ~mask))]
     arms = [(block, ranges) for block, ranges in arms if statements(block)]
-    whole_warps = all(edge % target.warp_size == 0 for _, ranges in arms for r in ranges for edge in (r.start, r.stop))
+    edges = [edge for _, ranges in arms for r in ranges for edge in (r.start, r.stop)]
+    whole_warps = all(edge % target.barrier_unit == 0 for edge in edges)
     has_else = any(statements(block) for block in blocks_of(branch)[1:])
     if others and mask.all():
         return False

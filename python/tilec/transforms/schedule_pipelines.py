@@ -1,7 +1,8 @@
 """Decides which loads run ahead, and by how much. It only annotates; `tile-expand-pipelines` does the rewriting.
 
 A load that runs ahead gets `stages`, and its buffer as many `versions`. A bulk copy runs in a producer role. A parallel
-loop stays on the threads that use its buffer, and starts `stages - 1` iterations early.
+loop stays on the threads that use its buffer, and starts `stages - 1` iterations early. A target that prefetches into
+registers needs no versions, and `tile-prefetch-loads` does its rewriting.
 """
 
 from __future__ import annotations
@@ -39,13 +40,13 @@ def schedule_pipelines(kernel: Op, target: Target) -> None:
                 remark(episode.fill, f"the load of '{root.label.value}' is not pipelined: {reason}")
             continue
         depth = max(episode.depth for episode in episodes)
-        set_attr(root, "versions", depth)
+        set_attr(root, "versions", None if target.prefetches_into_registers else depth)
         for episode in episodes:
             set_attr(episode.fill, "stages", episode.depth if episode.fill.name == "tile.parallel" else depth)
 
 
 def _check_one_role(kernel: Op, episodes: list[Episode], dependences: Dependences, target: Target) -> None:
-    if not target.async_move_sizes:
+    if not target.async_move_sizes and not target.prefetches_into_registers:
         raise CannotRunAhead(f"{target.name} has no asynchronous loads")
     if not is_enabled(kernel, "barriers"):
         raise CannotRunAhead("automatic barriers are switched off")

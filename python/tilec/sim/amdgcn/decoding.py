@@ -22,7 +22,7 @@ _FLAGS = frozenset(
 
 
 class Instruction(Tokens):
-    """One line, read up to its operands. For a call, `name` is the function's, and `arguments` and `returns` are set."""
+    """One line, read up to its operands. A call has the function's `name`, `arguments` and `returns`."""
 
     def __init__(self, line: Line, symbols: Symbols, chip: Chip) -> None:
         text, _, metadata = line.text.partition(", !")
