@@ -1,0 +1,37 @@
+"""Respells the accesses that `tile-lower-memory` leaves, in the address spaces and scopes of AMDGPU."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import llvm
+from tilec.ir.attributes import get_attr, set_attr
+from tilec.ir.structure import Op, users, walk
+from tilec.target import Target
+from tilec.transforms.lower_memory import pointer_type
+from tilec.transforms.passes import kernel_pass
+
+_PRIVATE = 5
+_SCOPES = {"device": "agent", "block": "workgroup"}
+# Tensors lie in the ordinary memory of their own device. Unless LLVM is told, many atomics become loops of swaps.
+_ORDINARY_MEMORY = ("rocdl.no_fine_grained_memory", "rocdl.no_remote_memory", "rocdl.ignore_denormal_mode")
+
+
+def _make_private(pointer: ir.Value) -> None:
+    pointer.set_type(llvm.PointerType.get(_PRIVATE))
+    for user in users(pointer):
+        if user.name == "llvm.getelementptr":
+            _make_private(user.result)
+
+
+@kernel_pass("tile-rocdl-memory")
+def adapt_memory(kernel: Op, target: Target) -> None:
+    """Moves allocas to private memory, and gives atomics and fences their scopes."""
+    for op in walk(kernel, "llvm.alloca"):
+        _make_private(op.result)
+    for op in walk(kernel, "llvm.load", "llvm.store", "llvm.atomicrmw", "llvm.fence"):
+        if (scope := get_attr(op, "syncscope")) in _SCOPES:
+            set_attr(op, "syncscope", _SCOPES[scope])
+        for promise in (
+            _ORDINARY_MEMORY if op.name == "llvm.atomicrmw" and op.ptr.type == pointer_type("global") else ()
+        ):
+            set_attr(op, promise, True)

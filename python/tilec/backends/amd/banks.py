@@ -1,0 +1,89 @@
+"""Counts bank conflicts in LDS, and finds the swizzle that has the fewest. It imports no MLIR.
+
+A wave's access is served in phases. Lanes of one phase conflict if they touch different words of one bank.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tilec.layout import memory
+from tilec.layout.digits import Table
+from tilec.layout.layout import TileLayout
+
+_WORD, _VECTOR = 4, 16
+_PANEL_BYTES = (128, 256, 64, 32, 16)
+# The order in which 16-byte reads go, as AMD measured them. The upper half of a wave of 64 follows in the same way.
+_PAIRED_QUADS = [0, 5, 1, 4, 2, 7, 3, 6]
+_QUADS = {"gfx950": [0, 3, 5, 6, 1, 2, 4, 7], "gfx1201": list(range(8))}
+
+
+class Access(NamedTuple):
+    """Lane `l` touches `size` bytes, from element `(rows[l], columns[l])` of a matrix."""
+
+    rows: tuple[int, ...]
+    columns: tuple[int, ...]
+    size: int
+    writes: bool = False
+
+
+def phases(chip: str, lanes: int, size: int, writes: bool = False) -> Table:
+    """The lanes of each phase."""
+    order = np.arange(lanes)
+    if size == _VECTOR and not writes:
+        order = order // 32 * 32 + np.array(_QUADS.get(chip, _PAIRED_QUADS))[order // 4 % 8] * 4 + order % 4
+    served = 8 if writes else _banks(chip) * _WORD // max(size, _WORD)
+    return order.reshape(-1, min(served, lanes))
+
+
+def _banks(chip: str) -> int:
+    return 64 if chip == "gfx950" else 32
+
+
+def conflicts(chip: str, addresses: Table, size: int, writes: bool = False) -> int:
+    """How many cycles an access takes beyond one for each phase. `addresses` has one aligned byte for each lane."""
+    unit = max(size, _WORD)
+    pieces, slots = np.sort(addresses[phases(chip, len(addresses), size, writes)] // unit), _banks(chip) * _WORD // unit
+    is_new = np.diff(pieces, prepend=-1) != 0
+    return int(((pieces[..., None] % slots == np.arange(slots)) & is_new[..., None]).sum(1).max(1).sum() - len(pieces))
+
+
+def _swizzles() -> Iterator[tuple[int, int] | None]:
+    """Masks and shifts on byte offsets, simplest first. None of them parts the bytes of a vector."""
+    yield None
+    for count in range(1, 5):
+        for lowest in range(4, 9 - count):
+            yield from (((1 << count) - 1 << lowest, shift) for shift in range(count, 14 - lowest))
+
+
+@functools.lru_cache(maxsize=256)
+def least_conflicted(
+    chip: str, lanes: int, shape: tuple[int, ...], bits: int, reads: tuple[Access, ...]
+) -> TileLayout | None:
+    """The best layout for `reads`, and for a copy that writes it in vectors. None if its rows are not whole vectors."""
+    rows, row_bytes = shape[-2], shape[-1] * bits // 8
+    if shape[-1] * bits % (8 * _VECTOR):
+        return None
+    copied = np.divmod(np.arange(lanes) * 8 * _VECTOR // bits % (rows * shape[-1]), shape[-1])
+    accesses = [*reads, Access(tuple(copied[0]), tuple(copied[1]), _VECTOR, writes=True)]
+    best: tuple[int, int, tuple[int, int] | None] | None = None
+    for panel in (width for width in dict.fromkeys((row_bytes, *_PANEL_BYTES)) if row_bytes % width == 0):
+        columns = [np.array(access.columns) * bits // 8 for access in accesses]
+        offsets = [
+            (c // panel * rows + np.array(access.rows)) * panel + c % panel for c, access in zip(columns, accesses)
+        ]
+        for xor in _swizzles():
+            if (best and not best[0]) or (xor and rows * row_bytes % (1 << xor[0].bit_length())):
+                continue
+            moved = [plain ^ plain >> xor[1] & xor[0] if xor else plain for plain in offsets]
+            cost = sum(conflicts(chip, each, access.size, access.writes) for each, access in zip(moved, accesses))
+            best = (cost, panel, xor) if best is None or cost < best[0] else best
+    assert best is not None
+    _, panel, xor = best
+    factors = memory.panels(shape, bits, panel).factors
+    assert factors is not None
+    return TileLayout.memory(shape, factors.axes[0], xor and (xor[0] * 8 // bits, xor[1]))

@@ -1,0 +1,109 @@
+"""The forms of MFMA and WMMA that are used. Each gives a 16x16 tile.
+
+A wave is groups of 16 lanes. Lane `x` of a group supplies row `x` of A and column `x` of B, and the groups share K.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tilec._mlir import ir
+from tilec.ir import scalars as s
+from tilec.ir.types import is_narrow_float, is_signed
+from tilec.transforms.analysis.gemms import Gemm
+
+from ..target import AmdTarget
+
+TILE = 16
+# Stands for the chip's own two 8-bit floats, whose names go in an instruction's name.
+_BYTE_FLOATS = "byte floats"
+_FORMAT_CODES = {"f8E4M3FN": 0, "f8E5M2": 1, "f4E2M1FN": 4}
+_UNIT_SCALE = 127
+
+
+class Instruction(NamedTuple):
+    """`register` is the type in which it takes a lane's elements of A or of B."""
+
+    name: str
+    depth: int
+    operands: tuple[str, ...]
+    result: str
+    register: str
+    chips: tuple[str, ...]
+
+    def takes(self, element: str, target: AmdTarget) -> str:
+        """The type that an operand's elements have in the instruction's registers."""
+        return element if element in self.types(target) else self.operands[0]
+
+    def types(self, target: AmdTarget) -> tuple[str, ...]:
+        return target.byte_floats if self.operands == (_BYTE_FLOATS,) else self.operands
+
+
+_CDNA, _CDNA3 = ("gfx90a", "gfx942", "gfx950"), ("gfx942", "gfx950")
+_CDNA4, _RDNA3, _RDNA4 = ("gfx950",), ("gfx1100",), ("gfx1201",)
+# 4-bit integers travel in bytes, and go in as they are.
+_SIGNED, _INTEGERS = ("i8", "i4", "ui4"), ("i8", "ui8", "i4", "ui4")
+
+# For each type, the largest depth comes first.
+INSTRUCTIONS = (
+    Instruction("mfma.f32.16x16x32.f16", 32, ("f16",), "f32", "vector<8xf16>", _CDNA4),
+    Instruction("mfma.f32.16x16x16f16", 16, ("f16",), "f32", "vector<4xf16>", _CDNA),
+    Instruction("mfma.f32.16x16x32.bf16", 32, ("bf16",), "f32", "vector<8xbf16>", _CDNA4),
+    Instruction("mfma.f32.16x16x16bf16.1k", 16, ("bf16",), "f32", "vector<4xi16>", _CDNA),
+    Instruction("mfma.f32.16x16x4f32", 4, ("f32",), "f32", "f32", _CDNA),
+    Instruction("mfma.f64.16x16x4f64", 4, ("f64",), "f64", "f64", _CDNA),
+    Instruction("mfma.i32.16x16x64.i8", 64, _SIGNED, "i32", "vector<4xi32>", _CDNA4),
+    Instruction("mfma.i32.16x16x32.i8", 32, _SIGNED, "i32", "i64", _CDNA3),
+    Instruction("mfma.i32.16x16x16i8", 16, _SIGNED, "i32", "i32", ("gfx90a",)),
+    Instruction("mfma.scale.f32.16x16x128.f8f6f4", 128, ("f4E2M1FN",), "f32", "vector<4xi32>", _CDNA4),
+    Instruction("mfma.scale.f32.16x16x128.f8f6f4", 128, (_BYTE_FLOATS,), "f32", "vector<8xi32>", _CDNA4),
+    Instruction("mfma.f32.16x16x32.{}.{}", 32, (_BYTE_FLOATS,), "f32", "i64", _CDNA3),
+    Instruction("wmma.f32.16x16x16.f16", 16, ("f16",), "f32", "vector<16xf16>", _RDNA3),
+    Instruction("wmma.f32.16x16x16.f16", 16, ("f16",), "f32", "vector<8xf16>", _RDNA4),
+    Instruction("wmma.f32.16x16x16.bf16", 16, ("bf16",), "f32", "vector<16xi16>", _RDNA3),
+    Instruction("wmma.f32.16x16x16.bf16", 16, ("bf16",), "f32", "vector<8xi16>", _RDNA4),
+    Instruction("wmma.i32.16x16x16.iu8", 16, _INTEGERS, "i32", "vector<4xi32>", _RDNA3),
+    Instruction("wmma.i32.16x16x16.iu8", 16, _INTEGERS, "i32", "vector<2xi32>", _RDNA4),
+    Instruction("wmma.f32.16x16x16.{}_{}", 16, (_BYTE_FLOATS,), "f32", "vector<2xi32>", _RDNA4),
+)
+# The accumulators that the sums of each type can stand in for.
+_ACCUMULATORS = {"f32": ("f32", "f16", "bf16"), "f64": ("f64",), "i32": ("i32",)}
+
+
+def wants_all_of_k(target: AmdTarget) -> bool:
+    """Whether each group must also hold the other group's part of K."""
+    return target.name in _RDNA3
+
+
+def interleaves_groups(instruction: Instruction, target: AmdTarget) -> bool:
+    """Whether the groups take turns at the rows of the result. Otherwise each holds a run of them."""
+    return instruction.result == "f64" or target.name in _RDNA3
+
+
+def instruction_for(gemm: Gemm, target: AmdTarget) -> Instruction | None:
+    """The deepest instruction that divides K, or else the shallowest. Narrow floats may borrow a 16-bit one."""
+    operands = {gemm.a.element, gemm.b.element}
+    offered = [
+        each for each in INSTRUCTIONS if target.name in each.chips and gemm.c.type.element in _ACCUMULATORS[each.result]
+    ]
+    fitting = [each for each in offered if operands <= set(each.types(target))]
+    if not fitting and all(is_narrow_float(element) and element != "f8E8M0FNU" for element in operands):
+        # The smallest E5M2 values are subnormal in float16, which gfx90a takes for zero.
+        wide = "bf16" if target.name == "gfx90a" and any("E5M2" in element for element in operands) else "f16"
+        fitting = [each for each in offered if each.operands == (wide,)]
+    return next((each for each in fitting if gemm.k % each.depth == 0), fitting[-1] if fitting else None)
+
+
+def multiply(
+    gemm: Gemm, instruction: Instruction, target: AmdTarget, a: ir.Value, b: ir.Value, sums: ir.Value
+) -> ir.Value:
+    """B goes in first. That transposes the result, so that a lane's sums lie along one row."""
+    name, elements, attributes = f"rocdl.{instruction.name}", (gemm.b.element, gemm.a.element), {}
+    constants = [0, 0, 0] if "mfma" in name else []
+    if "scale" in name:
+        constants = [*(_FORMAT_CODES[element] for element in elements), 0, _UNIT_SCALE, 0, _UNIT_SCALE]
+    elif "{}" in name:
+        name = name.format(*(("fp8", "bf8")[target.byte_floats.index(element)] for element in elements))
+    elif "iu8" in name:
+        attributes = {key: ir.BoolAttr.get(is_signed(element)) for key, element in zip(("signA", "signB"), elements)}
+    return s.create(name, sums.type, b, a, sums, *map(s.constant, constants), **attributes)

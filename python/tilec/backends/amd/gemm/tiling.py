@@ -1,0 +1,126 @@
+"""How waves share a gemm, and which lane holds what.
+
+Two freedoms make the accesses wide. A product does not care about the order of K, if A and B agree on it, so a lane
+takes a *run* of neighbours along K. And any 16 columns may form a tile, so the tiles of a *bundle* take turns at the
+columns. With bundles of 4 tiles on MFMA, lane `x` of group `g` has
+
+    of B      columns 4x to 4x+3, one for each tile: a single load where N is B's last dimension
+    of C      row x, columns 16g to 16g+15
+    of A      row x, and K from 16g to 16g+15 if it is in registers: the layout of C, so results feed the next gemm
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from tilec.ir import scalars as s
+from tilec.layout.digits import Digit
+from tilec.layout.layout import TileLayout
+from tilec.transforms.analysis.gemms import Gemm
+
+from ..target import AmdTarget
+from .instructions import TILE, Instruction, interleaves_groups
+
+ROWS, COLUMNS = 0, 1
+_WIDEST_BUNDLE = 4
+
+
+class Tiling(NamedTuple):
+    """A grid of waves, each with `m_tiles` by `n_tiles` tiles. They may reach past the accumulator's edge."""
+
+    instruction: Instruction
+    threads: range
+    groups: int
+    interleaved: bool
+    m_waves: int
+    n_waves: int
+    m_tiles: int
+    n_tiles: int
+    # Of K, with its padding: a lane's share, how much of that one trip loads, and the neighbours in a run.
+    share: int
+    piece: int
+    run: int
+
+    @property
+    def rows(self) -> int:
+        return TILE * self.m_tiles
+
+    @property
+    def columns(self) -> int:
+        return TILE * self.n_tiles
+
+    @property
+    def bundle(self) -> int:
+        return math.gcd(self.n_tiles, _WIDEST_BUNDLE)
+
+    @property
+    def sums(self) -> int:
+        """How many of a tile's sums a lane holds."""
+        return TILE // self.groups
+
+    def k_of(self, group: s.Int, number: s.Int) -> s.Int:
+        """Where along K the element `number` of a lane's share lies."""
+        runs = s.add(s.mul(s.div(number, self.run), self.groups), group)
+        return s.add(s.mul(runs, self.run), s.rem(number, self.run))
+
+    def column_of(self, x: s.Int) -> s.Int:
+        """The first of the bundle's columns that lane `x` of a group supplies, such that each group gets a run."""
+        if self.interleaved:
+            x = s.add(s.mul(s.rem(x, self.groups), self.sums), s.div(x, self.groups))
+        return s.mul(x, self.bundle)
+
+    def accumulator(self, gemm: Gemm) -> TileLayout:
+        """Slots count the tiles of a bundle, a tile's sums, bundles, and tiles along M."""
+        run, width = self.sums * self.bundle, TILE * self.bundle
+        waves = [Digit(self.m_waves, self.rows, ROWS), Digit(self.n_waves, self.columns, COLUMNS)]
+        thread = [Digit(TILE, 1, ROWS), Digit(self.groups, run, COLUMNS), *waves]
+        slot = [Digit(run, 1, COLUMNS), Digit(self.columns // width, width, COLUMNS), Digit(self.m_tiles, TILE, ROWS)]
+        return TileLayout.distributed((gemm.m, gemm.n), thread, slot, self.threads.start)
+
+    def _share(self, k: int) -> list[Digit]:
+        return [Digit(self.run, 1, k), Digit(self.share // self.run, self.run * self.groups, k)]
+
+    def a_operand(self, gemm: Gemm) -> TileLayout:
+        """Slots count a lane's share of K, and tiles."""
+        m, k = (ROWS, COLUMNS) if gemm.a.k_major else (COLUMNS, ROWS)
+        waves = [Digit(self.m_waves, self.rows, m), Digit(self.n_waves, 0)]
+        thread = [Digit(TILE, 1, m), Digit(self.groups, self.run, k), *waves]
+        slot = [*self._share(k), Digit(self.m_tiles, TILE, m)]
+        return TileLayout.distributed(gemm.a.window.shape[-2:], thread, slot, self.threads.start)
+
+    def b_operand(self, gemm: Gemm) -> TileLayout:
+        """Slots count a lane's share of K, and tiles."""
+        n, k = (ROWS, COLUMNS) if gemm.b.k_major else (COLUMNS, ROWS)
+        turns = self.groups if self.interleaved else 1
+        lanes = [Digit(turns, self.sums * self.bundle, n), Digit(TILE // turns, self.bundle, n)]
+        waves = [Digit(self.m_waves, 0), Digit(self.n_waves, self.columns, n)]
+        slot = [*self._share(k), Digit(self.bundle, 1, n), Digit(self.n_tiles // self.bundle, TILE * self.bundle, n)]
+        thread = [*lanes, Digit(self.groups, self.run, k), *waves]
+        return TileLayout.distributed(gemm.b.window.shape[-2:], thread, slot, self.threads.start)
+
+
+def whole_waves(threads: range, target: AmdTarget) -> range:
+    width = target.warp_size
+    return range(threads.start + -threads.start % width, threads.stop - threads.stop % width)
+
+
+def tiling_for(gemm: Gemm, instruction: Instruction, target: AmdTarget) -> Tiling:
+    """The tiling that gives a wave the least work. The policy breaks ties."""
+    threads, groups = whole_waves(gemm.threads, target), target.warp_size // TILE
+    waves, share = len(threads) // target.warp_size, (gemm.k + -gemm.k % instruction.depth) // groups
+    run = piece = max(instruction.depth // groups, math.gcd(share, 8 * target.vector_bytes // gemm.a.bits))
+    if gemm.a.in_registers and gemm.a.k_major:
+        run = math.gcd(share, TILE // groups * math.gcd(-(-gemm.k // TILE), _WIDEST_BUNDLE))
+    common = instruction, threads, groups, interleaves_groups(instruction, target)
+    candidates = [
+        Tiling(*common, m, waves // m, -(-gemm.m // (TILE * m)), -(-gemm.n // (TILE * (waves // m))), share, piece, run)
+        for m in range(waves, 0, -1)
+        if waves % m == 0
+    ]
+
+    def cost(tiling: Tiling) -> tuple[int, int]:
+        wish = {"full_row": -tiling.m_waves, "full_col": -tiling.n_waves, "square": tiling.rows + tiling.columns}
+        return tiling.rows * tiling.columns, wish[gemm.policy]
+
+    return min(candidates, key=cost)

@@ -1,0 +1,21 @@
+"""Lowers each gemm by the implementation that was selected for it."""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec.ir.diagnostics import PassError
+from tilec.ir.structure import Op, walk
+from tilec.target import Target
+from tilec.transforms.analysis.gemms import Gemm, choose_implementation
+from tilec.transforms.passes import kernel_pass
+
+
+@kernel_pass("tile-rocdl-gemms")
+def lower_gemms(kernel: Op, target: Target) -> None:
+    """Lowers gemms to MFMA and WMMA."""
+    for op in walk(kernel, "tile.gemm"):
+        if (implementation := choose_implementation(op, target)) is None:
+            raise PassError(op, "'tile.gemm' has no instruction; run --tile-select-gemms first")
+        with ir.InsertionPoint(op), op.location:
+            implementation.lower(Gemm.of(op))
+        op.erase()

@@ -1,0 +1,44 @@
+"""Turns each kernel into a ROCDL entry point, and drops the host's part of the program."""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+from tilec._mlir import ir
+from tilec.ir.attributes import get_attr, int_attr, set_attr
+from tilec.ir.diagnostics import PassError
+from tilec.ir.structure import Op, at_start, body_of, walk
+from tilec.target import Target
+from tilec.transforms.outline_kernels import outline, refuse_leftovers
+from tilec.transforms.passes import module_pass
+
+from .lower_threads import lower_indices
+from .target import AmdTarget
+
+# LLVM's default, version 6, loads only on the newer releases of ROCm.
+_CODE_OBJECT_VERSION = 'llvm.module_flags [#llvm.mlir.module_flag<error, "amdhsa_code_object_version", 500 : i32>]'
+
+
+def _refuse_descriptor(op: Op) -> NoReturn:
+    raise PassError(op, "AMD's chips have no copy engine to describe a tensor to")
+
+
+@module_pass("tile-rocdl-outline")
+def outline_kernels(module: Op, target: Target) -> None:
+    """Turns each kernel into an entry point, with the plan of its launch."""
+    assert isinstance(target, AmdTarget)
+    for kernel in walk(module, "tile.kernel"):
+        threads = kernel.threads.value
+        with kernel.location:
+            function = outline(kernel, _refuse_descriptor, {})
+            lower_indices(function, threads)
+        refuse_leftovers(function, target)
+        set_attr(function, "rocdl.kernel", True)
+        set_attr(function, "rocdl.flat_work_group_size", f"{threads},{threads}")
+        set_attr(function, "rocdl.reqd_work_group_size", ir.DenseI32ArrayAttr.get([threads, 1, 1]))
+        if (blocks := get_attr(kernel, "min_blocks_per_sm", 1)) > 1:
+            set_attr(function, "rocdl.waves_per_eu", int_attr(target.waves_per_simd(threads, blocks), 32))
+    for program in walk(module, "func.func"):
+        program.erase()
+    with at_start(body_of(module)):
+        ir.Operation.parse(_CODE_OBJECT_VERSION).clone()

@@ -1,0 +1,92 @@
+"""The passes from traced Tile IR to ROCDL, in order."""
+
+from __future__ import annotations
+
+from tilec.transforms.allocate_shared import allocate_shared
+from tilec.transforms.balance_blocks import balance_blocks
+from tilec.transforms.check_limits import check_sizes, check_unrolling
+from tilec.transforms.expand_copies import expand_copies
+from tilec.transforms.fuse_clears import fuse_clears
+from tilec.transforms.guard_bounds import guard_bounds
+from tilec.transforms.infer_layouts import infer_layouts
+from tilec.transforms.insert_barriers import insert_barriers
+from tilec.transforms.layout_shared import layout_shared
+from tilec.transforms.lower_memory import lower_memory
+from tilec.transforms.lower_narrow_floats import lower_narrow_floats
+from tilec.transforms.lower_parallel import lower_parallel
+from tilec.transforms.lower_reductions import lower_reductions
+from tilec.transforms.mask_loads import mask_loads
+from tilec.transforms.materialize_layouts import materialize_layouts
+from tilec.transforms.narrow_threads import narrow_threads
+from tilec.transforms.order_blocks import order_blocks
+from tilec.transforms.pack_elements import pack_elements
+from tilec.transforms.passes import CLEAN_UP, upstream
+from tilec.transforms.prefetch_loads import prefetch_loads
+from tilec.transforms.schedule_pipelines import schedule_pipelines
+from tilec.transforms.select_copies import select_copies
+from tilec.transforms.select_gemms import select_gemms
+from tilec.transforms.simplify_division import simplify_division
+from tilec.transforms.split_buffers import split_buffers
+from tilec.transforms.version_masks import version_masks
+
+from .adapt_memory import adapt_memory
+from .check_features import check_features
+from .layout_operands import layout_operands
+from .lower_copies import lower_copies
+from .lower_gemms import lower_gemms
+from .lower_math import lower_math
+from .lower_messages import lower_messages
+from .lower_narrow_types import lower_narrow_types
+from .lower_threads import lower_threads
+from .lower_warps import lower_warps
+from .outline import outline_kernels
+
+PASSES = (
+    # Restructure, while ops are whole tiles.
+    check_features,
+    check_sizes,
+    simplify_division,
+    CLEAN_UP,
+    narrow_threads,
+    balance_blocks,
+    order_blocks,
+    fuse_clears,
+    mask_loads,
+    split_buffers,
+    # Select instructions.
+    select_gemms,
+    layout_operands,
+    layout_shared,
+    select_copies,
+    expand_copies,
+    # Lay out.
+    infer_layouts,
+    materialize_layouts,
+    # Schedule, then expand the schedule.
+    schedule_pipelines,
+    version_masks,
+    prefetch_loads,
+    CLEAN_UP,
+    # Place and order shared memory.
+    allocate_shared,
+    insert_barriers,
+    # Lower tile ops to the code of one thread.
+    guard_bounds,
+    lower_parallel,
+    lower_reductions,
+    # Convert to ROCDL.
+    lower_gemms,
+    lower_copies,
+    lower_threads,
+    pack_elements,
+    lower_messages,
+    lower_warps,
+    check_unrolling,
+    lower_memory,
+    adapt_memory,
+    lower_narrow_types,
+    lower_narrow_floats,
+    lower_math,
+    outline_kernels,
+    upstream("cse,convert-scf-to-cf,convert-to-llvm,reconcile-unrealized-casts"),
+)

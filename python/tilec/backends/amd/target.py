@@ -1,0 +1,101 @@
+"""The facts of each AMD chip."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tilec.target import Target
+
+if TYPE_CHECKING:
+    from tilec._mlir import ir
+    from tilec.options import Options
+    from tilec.plan import Binary
+    from tilec.transforms.analysis.gemms import GemmImplementation
+    from tilec.transforms.passes import Pass
+
+# What the language calls a warp. On a chip with 64 lanes it is half a wave.
+WARP = 32
+_SIMDS = 4
+_FNUZ, _OCP = ("f8E4M3FNUZ", "f8E5M2FNUZ"), ("f8E4M3FN", "f8E5M2")
+
+
+@dataclass(frozen=True)
+class AmdTarget(Target):
+    """Its methods import the compiler only when called, so that launching a kernel needs no MLIR."""
+
+    # The element types that its instructions call "fp8" and "bf8".
+    byte_floats: tuple[str, ...] = ()
+    # The 16-bit floats that one atomic instruction adds in pairs.
+    paired_atomics: tuple[str, ...] = ()
+
+    backend = "amd"
+    dialect = "rocdl"
+    role_size = 256
+    prefetches_into_registers = True
+
+    @property
+    def barrier_unit(self) -> int:
+        return WARP
+
+    def waves_per_simd(self, threads: int, blocks: int) -> int:
+        return -(-blocks * -(-threads // self.warp_size) // _SIMDS)
+
+    def atomic_vector_bytes(self, combiner: str, element: str, scope: str) -> int:
+        return 4 if (combiner, scope) == ("add", "global") and element in self.paired_atomics else 0
+
+    def gemm_implementations(self) -> Sequence[GemmImplementation]:
+        from .gemm import implementations
+
+        return implementations(self)
+
+    def lowering_passes(self) -> Sequence[Pass]:
+        from .pipeline import PASSES
+
+        return PASSES
+
+    def assemble(self, module: ir.Module, options: Options) -> Binary:
+        from .assembler import assemble
+
+        return assemble(module, self)
+
+
+class Cdna(AmdTarget):
+    warp_size = 64
+
+    def entry_registers(self, threads: int, blocks: int) -> int:
+        """Vector and accumulator registers together."""
+        return 512 // self.waves_per_simd(threads, blocks) // 8 * 8
+
+
+class Rdna(AmdTarget):
+    warp_size = 32
+
+    def entry_registers(self, threads: int, blocks: int) -> int:
+        return min(1536 // self.waves_per_simd(threads, blocks) // 24 * 24, 256)
+
+
+TARGETS = {
+    target.name: target
+    for target in (
+        Cdna("gfx90a", 910, 65_536, (), ("f16",)),
+        Cdna("gfx942", 942, 65_536, _FNUZ, ("f16", "bf16")),
+        Cdna("gfx950", 950, 163_840, _OCP, ("f16", "bf16")),
+        Rdna("gfx1100", 1100, 65_536),
+        Rdna("gfx1201", 1201, 65_536, _OCP, ("f16", "bf16")),
+    )
+}
+
+
+def match(spec: object) -> Target | None:
+    """The target for "gfx942", "hip -mcpu=gfx942" or `{"kind": "hip", "mcpu": "gfx942"}`.
+
+    Features after a colon, as in "gfx942:sramecc+:xnack-", are passed over: the code runs with any setting of them.
+    """
+    if isinstance(spec, dict) and set(spec) in ({"kind", "mcpu"}, {"kind", "arch"}):
+        spec = spec.get("mcpu") or spec.get("arch")
+    pattern = r"(?:(?:hip|rocm)\s+--?(?:mcpu|arch)=)?(gfx\w+)(?::(?:sramecc|xnack)[+-])*"
+    found = re.fullmatch(pattern, spec.strip()) if isinstance(spec, str) else None
+    return found and TARGETS.get(found[1])
