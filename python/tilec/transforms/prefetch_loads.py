@@ -64,8 +64,8 @@ def _prefetch(kernel: Op, fill: Op) -> None:
     held = control.allocate(kernel, f"{window.label}.ahead", type_, layout=layout_of(fill))
     needed = Dependences(kernel).needed_by([fill], loop, other_threads=False)
 
-    def load(index: ir.Value, condition: s.Int) -> None:
-        with control.when(condition):
+    def load(index: ir.Value) -> None:
+        with control.when(s.compare("slt", index, loop.upperBound)):
             clone_part(body, needed, {loop.induction_variable: index})
             twin = statements(ir.InsertionPoint.current.block)[-1]
         (twin_store,) = _stores(twin)
@@ -74,13 +74,11 @@ def _prefetch(kernel: Op, fill: Op) -> None:
         twin_store.erase()
 
     with ir.InsertionPoint(loop):
-        load(loop.lowerBound, s.compare("slt", loop.lowerBound, loop.upperBound))
+        load(loop.lowerBound)
     # Neighbouring fills all store first, or each would wait for the loads that the one before it has just started.
     later = body[body.index(fill) + 1 :]
-    with ir.InsertionPoint(
-        next(op for op in later if any(a.reads for a in accesses_in(op, "shared")) or op == later[-1])
-    ):
-        remains = s.compare("ugt", s.sub(loop.upperBound, loop.induction_variable), loop.step)
-        load(s.value_of(s.add(loop.induction_variable, loop.step)), remains)
+    reader = next((op for op in later if any(access.reads for access in accesses_in(op, "shared"))), later[0])
+    with ir.InsertionPoint(reader):
+        load(s.add(loop.induction_variable, loop.step))
     with ir.InsertionPoint(store):
         store.operands[0] = control.load(held, list(body_of(fill).arguments))

@@ -179,7 +179,7 @@ def _modulo_4(x: Real) -> Real:
 
 
 def _quarter_turns(x: Real) -> Real:
-    """`x * 2 / pi` modulo 4, for a huge double. It is a whole number times a power of two, which picks a table's row."""
+    """`x * 2 / pi` modulo 4, for a huge double: a whole number times a power of two, which picks a row."""
     row = s.minimum(s.div(s.maximum(s.sub(x.split()[1], 53), 0), _TABLE_STEP), _TABLE_ROWS - 1)
     numbers = [part for n in range(_TABLE_ROWS) for part in _parts(2 ** (_TABLE_STEP * n + 1) / _pi() % 4, 3)]
     contents = f'dense<"0x{np.array(numbers, "<f8").tobytes().hex()}"> : tensor<{len(numbers)}xf64>'
