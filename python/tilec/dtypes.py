@@ -34,6 +34,8 @@ ALIASES = {
     "float": "float32",
     "double": "float64",
     "float4_e2m1fn_x2": "float4_e2m1fn",
+    # The compiler picks the format in shared memory that the gemm needs.
+    "float4_e2m1_unpacked": "float4_e2m1fn",
 }
 _STORED_AS = {"tfloat32": "float32", "float8_e4m3": "float8_e4m3fn", "int4": "int8", "uint4": "uint8"}
 _VECTOR = re.compile(r"(\w+)x(2|4|8|16|32|64)")
@@ -64,6 +66,7 @@ class dtype(str):
     """
 
     _known: ClassVar[dict[str, dtype]] = {}
+    name: str
     bits: int
     lanes: int
     element: str
@@ -81,6 +84,7 @@ class dtype(str):
         if scalar not in ELEMENTS:
             raise TypeError(f"{name!r} is not a dtype")
         self = super().__new__(cls, name)
+        self.name = name
         self.lanes = lanes
         self.bits = 8 if scalar == "bool" else int(re.findall(r"\d+", scalar)[0])
         self.element = f"ui{self.bits * lanes}" if vector else ELEMENTS[scalar]

@@ -7,8 +7,8 @@ from tilec.dtypes import dtype
 
 from . import fp8, unsupported
 from .allocation import (
-    alloc_buffer, alloc_fragment, alloc_global, alloc_local, alloc_shared, alloc_var, empty, make_tensor, reshape,
-    view,
+    alloc_buffer, alloc_fragment, alloc_global, alloc_local, alloc_shared, alloc_tmem, alloc_var, empty, make_tensor,
+    reshape, view,
 )
 from .parameters import Ref, StridedTensor, Tensor, const, dynamic, ptr, OnChipBuffer
 from .arithmetic import ceildiv, if_then_else, invert as bitwise_not, power as pow
@@ -53,12 +53,18 @@ from .reductions import (
     reduce_min, reduce_sum,
 )
 from .rounding import ieee_add, ieee_fdiv, ieee_fmaf, ieee_frcp, ieee_fsqrt, ieee_mul, ieee_sub
+from .scaled_gemms import (
+    gemm_blockscaled, mma_gemm_blockscaled, tcgen05_cp_warpx4, tcgen05_gemm_blockscaled, tcgen05_sf_warp_transpose,
+)
 from .scheduler import PersistentTileScheduler
 from .schedules import WSPipeline, WSRole, WSSchedule, WSScope, WSSync, annotate_ws_schedule, ws_op
 from .synchronization import (
     alloc_barrier, cp_async_barrier_noinc, dec_max_nreg, fence_proxy_async, inc_max_nreg, mbarrier_arrive,
     mbarrier_arrive_expect_tx, mbarrier_expect_tx, mbarrier_wait_parity, named_barrier_arrive, set_max_nreg,
-    sync_threads,
+    sync_threads, alloc_cluster_barrier,
+)
+from .tensor_memory import (
+    deallocate_tmem, tcgen05_after_thread_sync, tcgen05_before_thread_sync, tcgen05_gemm, tcgen05_mma_arrive,
 )
 from .transfers import (
     access_ptr, address_of, ptx_commit_group, ptx_cp_async, ptx_wait_group, tma_copy, tma_store_wait, wait_wgmma,
@@ -72,6 +78,10 @@ from .warps import (
     get_lane_idx, get_warp_group_idx, get_warp_idx, shfl_down, shfl_sync, shfl_up, shfl_xor, shuffle_elect,
     warp_reduce_bitand, warp_reduce_bitor, warp_reduce_max, warp_reduce_min, warp_reduce_sum,
 )
+from .work_stealing import (
+    clc_get_first_ctaid_x, clc_get_first_ctaid_y, clc_get_first_ctaid_z, clc_is_canceled, clc_try_cancel,
+    clc_try_cancel_multicast,
+)
 
 int4, int8, int16, int32, int64 = map(dtype, ("int4", "int8", "int16", "int32", "int64"))
 uint4, uint8, uint16, uint32, uint64 = map(dtype, ("uint4", "uint8", "uint16", "uint32", "uint64"))
@@ -80,13 +90,12 @@ bfloat16, tfloat32, bool = map(dtype, ("bfloat16", "tfloat32", "bool"))
 float8_e4m3, float8_e4m3fn = map(dtype, ("float8_e4m3", "float8_e4m3fn"))
 float8_e4m3fnuz, float8_e5m2fnuz = map(dtype, ("float8_e4m3fnuz", "float8_e5m2fnuz"))
 float8_e5m2, float8_e8m0fnu = map(dtype, ("float8_e5m2", "float8_e8m0fnu"))
-float4_e2m1fn = dtype("float4_e2m1fn")
+float4_e2m1fn = float4_e2m1_unpacked = dtype("float4_e2m1fn")
 short, int, uint, long = map(dtype, ("short", "int", "uint", "long"))
 half, float, double = map(dtype, ("half", "float", "double"))
 float16x2, bfloat16x2, float32x2 = map(dtype, ("float16x2", "bfloat16x2", "float32x2"))
 
 # Other spellings.
-alloc_cluster_barrier = alloc_barrier
 call_pure_extern = call_extern
 SharedBuffer = FragmentBuffer = LocalBuffer = OnChipBuffer
 Buffer = Tensor
@@ -107,11 +116,11 @@ get_warp_idx_sync = get_warp_idx
 __all__ = [
     "And", "Buffer", "Cast", "ClusterKernel", "Fragment", "FragmentBuffer", "GemmWarpPolicy", "Kernel", "Layout",
     "LocalBuffer", "Not", "Or", "Parallel", "Persistent", "PersistentTileScheduler", "Pipelined", "PrimFunc", "Ref",
-    "Select", "Serial", "SharedBuffer", "StridedTensor", "Tensor", "Unroll", "Var", "Vectorized", "WSID",
-    "WSPipeline", "WSRole", "WSSchedule", "WSScope", "WSSync", "WarpSpecialize", "__cos", "__exp", "__exp10", "__log",
-    "__log10", "__log2", "__sin", "__tan", "abs", "abs2", "access_ptr", "acos", "acosh", "activemask", "add2",
-    "address_of", "align_up", "all_of", "all_sync", "alloc_barrier", "alloc_buffer", "alloc_cluster_barrier",
-    "alloc_fragment", "alloc_global", "alloc_local", "alloc_reducer", "alloc_shared", "alloc_var",
+    "Select", "Serial", "SharedBuffer", "StridedTensor", "Tensor", "Unroll", "Var", "Vectorized", "WSID", "WSPipeline",
+    "WSRole", "WSSchedule", "WSScope", "WSSync", "WarpSpecialize", "__cos", "__exp", "__exp10", "__log", "__log10",
+    "__log2", "__sin", "__tan", "abs", "abs2", "access_ptr", "acos", "acosh", "activemask", "add2", "address_of",
+    "align_up", "all_of", "all_sync", "alloc_barrier", "alloc_buffer", "alloc_cluster_barrier", "alloc_fragment",
+    "alloc_global", "alloc_local", "alloc_reducer", "alloc_shared", "alloc_tmem", "alloc_var",
     "annotate_compile_flags", "annotate_consumer_reg_alloc", "annotate_l2_hit_ratio", "annotate_layout",
     "annotate_min_blocks_per_sm", "annotate_pass_configs", "annotate_producer_reg_dealloc",
     "annotate_restrict_buffers", "annotate_safe_value", "annotate_ws_schedule", "any_of", "any_sync", "asin", "asinh",
@@ -119,31 +128,35 @@ __all__ = [
     "atomic_max", "atomic_min", "atomic_or", "atomic_store", "attr", "ballot", "ballot_sync", "barrier_arrive",
     "barrier_wait", "bfloat16", "bfloat16x2", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor",
     "block_rank_in_cluster", "bool", "c2d_im2col", "call_extern", "call_pure_extern", "cast", "cdiv", "ceil",
-    "ceildiv", "clamp", "clear", "cluster_arrive", "cluster_arrive_relaxed", "cluster_sync", "cluster_wait", "clz",
-    "comm_reducer", "const", "copy", "copy_cluster", "copysign", "cos", "cosh", "cp_async_barrier_noinc", "cummax",
-    "cumsum", "dec_max_nreg", "device_assert", "disable_warp_group_reg_alloc", "double", "dp4a", "dtype", "dtypes",
-    "dynamic", "empty", "erf", "evaluate", "exp", "exp10", "exp2", "expm1", "extract_lane", "fast_rcp",
-    "fence_proxy_async", "fill", "finalize_reducer", "float", "float16", "float16x2", "float32", "float32x2",
-    "float4_e2m1fn", "float64", "float8_e4m3", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz",
-    "float8_e8m0fnu", "floor", "floordiv", "floormod", "fma2", "fmod", "fp8", "gemm", "gemm_sp", "get_block_binding",
+    "ceildiv", "clamp", "clc_get_first_ctaid_x", "clc_get_first_ctaid_y", "clc_get_first_ctaid_z", "clc_is_canceled",
+    "clc_try_cancel", "clc_try_cancel_multicast", "clear", "cluster_arrive", "cluster_arrive_relaxed", "cluster_sync",
+    "cluster_wait", "clz", "comm_reducer", "const", "copy", "copy_cluster", "copysign", "cos", "cosh",
+    "cp_async_barrier_noinc", "cummax", "cumsum", "deallocate_tmem", "dec_max_nreg", "device_assert",
+    "disable_warp_group_reg_alloc", "double", "dp4a", "dtype", "dtypes", "dynamic", "empty", "erf", "evaluate", "exp",
+    "exp10", "exp2", "expm1", "extract_lane", "fast_rcp", "fence_proxy_async", "fill", "finalize_reducer", "float",
+    "float16", "float16x2", "float32", "float32x2", "float4_e2m1_unpacked", "float4_e2m1fn", "float64", "float8_e4m3",
+    "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu", "floor", "floordiv",
+    "floormod", "fma2", "fmod", "fp8", "gemm", "gemm_blockscaled", "gemm_sp", "get_block_binding",
     "get_block_bindings", "get_block_extent", "get_block_extents", "get_lane_idx", "get_thread_binding",
     "get_thread_bindings", "get_thread_extent", "get_thread_extents", "get_warp_group_idx", "get_warp_idx",
     "get_warp_idx_sync", "grid", "half", "hypot", "ieee_add", "ieee_fdiv", "ieee_fmaf", "ieee_frcp", "ieee_fsqrt",
     "ieee_mul", "ieee_sub", "if_then_else", "im2col", "inc_max_nreg", "index_to_coordinates", "infinity", "int",
     "int16", "int32", "int4", "int64", "int8", "isfinite", "isinf", "isnan", "ldexp", "log", "log10", "log1p", "log2",
     "long", "macro", "make_tensor", "match_all_sync", "match_any_sync", "max", "max2", "max_value", "mbarrier_arrive",
-    "mbarrier_arrive_expect_tx", "mbarrier_expect_tx", "mbarrier_wait_parity", "min", "min2", "min_value", "mul2",
-    "named_barrier_arrive", "nearbyint", "nextafter", "no_set_max_nreg", "parallel", "pdl_sync", "pdl_trigger",
-    "popcount", "pow", "prim_func", "print", "ptr", "ptx_commit_group", "ptx_cp_async", "ptx_wait_group",
-    "reduce_absmax", "reduce_abssum", "reduce_bitand", "reduce_bitor", "reduce_bitxor", "reduce_max", "reduce_min",
-    "reduce_sum", "reducer_init", "reducer_update", "reinterpret", "reshape", "rng_init", "rng_rand",
+    "mbarrier_arrive_expect_tx", "mbarrier_expect_tx", "mbarrier_wait_parity", "min", "min2", "min_value",
+    "mma_gemm_blockscaled", "mul2", "named_barrier_arrive", "nearbyint", "nextafter", "no_set_max_nreg", "parallel",
+    "pdl_sync", "pdl_trigger", "popcount", "pow", "prim_func", "print", "ptr", "ptx_commit_group", "ptx_cp_async",
+    "ptx_wait_group", "reduce_absmax", "reduce_abssum", "reduce_bitand", "reduce_bitor", "reduce_bitxor", "reduce_max",
+    "reduce_min", "reduce_sum", "reducer_init", "reducer_update", "reinterpret", "reshape", "rng_init", "rng_rand",
     "rng_rand_float", "round", "rsqrt", "serial", "set_max_nreg", "shfl_down", "shfl_sync", "shfl_up", "shfl_xor",
     "shift_left", "shift_right", "short", "shuffle_elect", "sigmoid", "sin", "sinh", "sqrt", "sub2", "symbolic",
     "sync_grid", "sync_threads", "sync_warp", "syncthreads_and", "syncthreads_count", "syncthreads_or", "tan", "tanh",
-    "tfloat32", "thread_binding", "thread_return", "tma_copy", "tma_store_wait", "transpose", "trunc", "truncdiv",
-    "truncmod", "tvm_thread_allreduce", "tvm_warp_shuffle", "uint", "uint16", "uint32", "uint4", "uint64", "uint8",
-    "unroll", "use_swizzle", "vectorized", "view", "wait_wgmma", "warp_reduce_bitand", "warp_reduce_bitor",
-    "warp_reduce_max", "warp_reduce_min", "warp_reduce_sum", "wgmma_gemm", "wgmma_gemm_sp", "ws", "ws_op",
+    "tcgen05_after_thread_sync", "tcgen05_before_thread_sync", "tcgen05_cp_warpx4", "tcgen05_gemm",
+    "tcgen05_gemm_blockscaled", "tcgen05_mma_arrive", "tcgen05_sf_warp_transpose", "tfloat32", "thread_binding",
+    "thread_return", "tma_copy", "tma_store_wait", "transpose", "trunc", "truncdiv", "truncmod",
+    "tvm_thread_allreduce", "tvm_warp_shuffle", "uint", "uint16", "uint32", "uint4", "uint64", "uint8", "unroll",
+    "use_swizzle", "vectorized", "view", "wait_wgmma", "warp_reduce_bitand", "warp_reduce_bitor", "warp_reduce_max",
+    "warp_reduce_min", "warp_reduce_sum", "wgmma_gemm", "wgmma_gemm_sp", "ws", "ws_op",
 ]
 # fmt: on
 

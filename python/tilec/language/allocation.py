@@ -22,6 +22,7 @@ from .positions import error
 from .trace import in_kernel, tracing
 
 _SPACES = {"shared": "shared", "shared.dyn": "shared", "local.fragment": "fragment", "local": "local"}
+_SPACES |= {"shared.tmem": "tmem"}
 
 
 def allocate(
@@ -61,7 +62,10 @@ def alloc_buffer(shape: Any, dtype: Any = "float32", scope: str = "global") -> B
     if scope not in _SPACES:
         raise error(f"the scope {scope!r} is not supported; use one of {', '.join(_SPACES)} or global")
     what = f"an extent of a {_SPACES[scope]} buffer"
-    return allocate([as_constant(extent, what, least=1) for extent in as_shape(shape)], dtype, _SPACES[scope])
+    extents = [as_constant(extent, what, least=1) for extent in as_shape(shape)]
+    if _SPACES[scope] == "tmem" and len(extents) < 2:
+        raise error(f"a buffer in tensor memory needs rows and columns, not the shape {format_shape(extents)}")
+    return allocate(extents, dtype, _SPACES[scope])
 
 
 def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Buffer:
@@ -72,6 +76,11 @@ def alloc_shared(shape: Any, dtype: Any, scope: str = "shared.dyn") -> Buffer:
 def alloc_fragment(shape: Any, dtype: Any, scope: str = "local.fragment") -> Buffer:
     """One tile, spread over the threads' registers."""
     return alloc_buffer(shape, dtype, scope)
+
+
+def alloc_tmem(shape: Any, dtype: Any) -> Buffer:
+    """Matrices in tensor memory, for gemms and for copies to and from fragments."""
+    return alloc_buffer(shape, dtype, "shared.tmem")
 
 
 def alloc_local(shape: Any, dtype: Any, scope: str = "local") -> Buffer:
@@ -147,6 +156,8 @@ def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
     """The storage of `src`, read in row-major order with another shape or dtype."""
     if not isinstance(src, Buffer) or src.space == "mbarrier":
         raise error(f"only a whole buffer can be viewed or reshaped, not {src!r}")
+    if src.space == "tmem":
+        raise error(f"{src} is in tensor memory, which cannot be viewed or reshaped; slice it")
     type_ = Tensor(src.shape if shape is None else shape, src.dtype if dtype is None else dtype)
     old, new = (math.prod(each.shape) * (each.dtype.bits * each.dtype.lanes) for each in (src, type_))
     gap = difference(old, new)

@@ -87,7 +87,7 @@ class Buffer:
         return all(isinstance(gap := difference(a, b), int) and gap == 0 for a, b in pairs)
 
     def scope(self) -> str:
-        return {"fragment": "local.fragment", "shared": "shared.dyn"}.get(self.space, self.space)
+        return {"fragment": "local.fragment", "shared": "shared.dyn", "tmem": "shared.tmem"}.get(self.space, self.space)
 
     def give_name(self, name: str) -> None:
         """The first name that a buffer is assigned to labels it in the IR and in errors."""
@@ -130,6 +130,8 @@ class Buffer:
     def stored_indices(self, indices: Sequence[Expr]) -> list[Expr]:
         """The indices that the IR uses for an element."""
         _, launch = in_kernel(f"an access to `{self.name}`")
+        if self.space == "tmem":
+            raise error(f"the elements of `{self.name}` are in tensor memory; T.copy them to or from a fragment")
         if layout := launch.layouts.get(self):
             inside = conjunction([within(index, extent) for index, extent in zip(indices, self.shape)])
             first, *rest = map(machine_index, layout.map_forward_index(indices))

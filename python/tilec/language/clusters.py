@@ -25,9 +25,6 @@ _LARGEST_CLUSTER = 16
 
 
 def _finish(launch: Launch) -> None:
-    # Bands of blocks would pull clusters apart.
-    set_attr(launch.op, "panel", None)
-    set_attr(launch.op, "panel_by_column", None)
     ops = walk(launch.op)
     writes_remotely = any(op.name == "tile.remote_store" or "multicast" in op.attributes for op in ops)
     if writes_remotely:

@@ -306,6 +306,9 @@ def annotate_layout(layout_map: Mapping[Buffer, Any]) -> None:
     """Fixes the layouts of buffers for this launch. On a global tensor it changes where the elements lie."""
     trace, launch = in_kernel("T.annotate_layout")
     for buffer, given in layout_map.items():
+        if isinstance(buffer, Buffer) and buffer.space == "tmem":
+            # The instructions fix where its elements lie, and no program can observe that.
+            continue
         if not isinstance(buffer, Buffer) or buffer.space not in ("global", "shared", "fragment"):
             raise error(f"only a whole global, shared or fragment buffer can have a layout, not {buffer!r}")
         layout = Layout(buffer.shape, given) if callable(given) and not isinstance(given, Layout) else given

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from typing import Any
 
 from tilec._mlir.dialects import tile
 from tilec.cuda.intrinsics.sparse_layout import get_e_factor
 from tilec.ir.attributes import enum_attr, set_attr
-from tilec.ir.types import parse_type
+from tilec.ir.types import is_narrow_float, parse_type
 
 from .analysis import at_most
 from .arithmetic import as_constant, truth
@@ -17,6 +18,7 @@ from .emission import emit
 from .expr import INT32, Const, Scalar, Value
 from .options import Annotations, merged
 from .positions import error
+from .synchronization import mbarrier_operands
 from .trace import collective, in_kernel
 from .windows import Window
 
@@ -29,7 +31,7 @@ class GemmWarpPolicy(enum.IntEnum):
     FullCol = 2
 
 
-def _matrix(operand: Any, role: str, spaces: tuple[str, ...], what: str) -> tuple[Region, Window]:
+def matrix_operand(operand: Any, role: str, spaces: tuple[str, ...], what: str) -> tuple[Region, Window]:
     region = as_region(operand, f"{role} of {what}")
     if region.buffer.space not in spaces:
         raise error(f"{role} of {what} must be a {' or '.join(spaces)} buffer, but {region} is {region.buffer.space}")
@@ -40,7 +42,7 @@ def _matrix(operand: Any, role: str, spaces: tuple[str, ...], what: str) -> tupl
 
 
 def _metadata(operand: Any, a: Region, m: int, k: int, is_transposed: bool, what: str) -> Window:
-    e, window = _matrix(operand, "E", ("shared", "fragment"), what)
+    e, window = matrix_operand(operand, "E", ("shared", "fragment"), what)
     try:
         factor = get_e_factor(a.dtype, e.dtype)
     except ValueError as reason:
@@ -52,30 +54,49 @@ def _metadata(operand: Any, a: Region, m: int, k: int, is_transposed: bool, what
     return window
 
 
-def _build_gemm(what: str, operands: tuple[Any, ...], policy: Any, clear: Scalar, **attributes: Any) -> Region:
-    """The operands are A, B and C, and then the metadata if A is sparse."""
+# From M, N and K, the windows of the scales of A and of B, and the position in them at which K starts.
+ScaleOperands = Callable[[int, int, int], tuple[Window, Window, Scalar]]
+
+
+def build_gemm(
+    what: str,
+    operands: tuple[Any, ...],
+    policy: Any,
+    clear: Scalar,
+    accumulators: tuple[str, ...] = ("fragment",),
+    scales: ScaleOperands | None = None,
+    **attributes: Any,
+) -> Region:
+    """The operands are A, B and C, and then the metadata if A is sparse. C lies in one of `accumulators`."""
     trace = collective(what)
-    a, left = _matrix(operands[0], "A", ("shared", "fragment"), what)
-    b, right = _matrix(operands[1], "B", ("shared", "fragment"), what)
-    c, result = _matrix(operands[2], "C", ("fragment",), what)
+    c, result = matrix_operand(operands[2], "C", accumulators, what)
+    a, left = matrix_operand(operands[0], "A", ("shared", "fragment", "tmem")[: 2 + (c.buffer.space == "tmem")], what)
+    b, right = matrix_operand(operands[1], "B", ("shared", "fragment"), what)
     m, k = left.shape[:-3:-1] if attributes["transpose_a"] else left.shape[-2:]
     k *= 2 if len(operands) > 3 else 1
     depth, n = right.shape[:-3:-1] if attributes["transpose_b"] else right.shape[-2:]
+    n *= 2 if attributes.get("pair") else 1
     if k != depth or (m, n) != result.shape[-2:]:
         first, second = (f"{x}{' transposed' * attributes[f'transpose_{name}']}" for name, x in (("a", a), ("b", b)))
-        raise error(f"{what} cannot multiply {first} by {second} into {c}")
-    if a.dtype.element != b.dtype.element:
-        raise error(f"{what} needs operands of one dtype, but {a} is {a.dtype} and {b} is {b.dtype}")
+        halves = "; each of two blocks holds half of B's columns" if attributes.get("pair") else ""
+        raise error(f"{what} cannot multiply {first} by {second} into {c}{halves}")
+    if a.dtype.element != b.dtype.element and not all(is_narrow_float(each.dtype.element) for each in (a, b)):
+        raise error(
+            f"{what} needs operands of one dtype, or two narrow floats, but {a} is {a.dtype} and {b} is {b.dtype}"
+        )
     if a.dtype.is_float != c.dtype.is_float:
         raise error(f"{what} cannot accumulate products of {a.dtype} in {c}, which is {c.dtype}")
     if policy not in list(GemmWarpPolicy):
         raise error(f"`policy` must be a T.GemmWarpPolicy, not {policy!r}")
     metadata = [_metadata(e, a, m, k, attributes["transpose_metadata"], what) for e in operands[3:]]
-    condition = truth(clear)
+    condition, scaling = truth(clear), scales(m, n, k) if scales else None
     with trace.building():
         handles = left.handle(), right.handle(), result.handle()
         clears = None if isinstance(condition, Const) and not condition else emit(condition)
-        op = tile.GemmOp(*handles, clear=clears, metadata=metadata[0].handle() if metadata else None)
+        extras = {"metadata": metadata[0].handle()} if metadata else {}
+        if scaling:
+            extras = {"scale_a": scaling[0].handle(), "scale_b": scaling[1].handle(), "scale_start": emit(scaling[2])}
+        op = tile.GemmOp(*handles, clear=clears, **extras)
     if policy != GemmWarpPolicy.Square:
         set_attr(op, "policy", enum_attr("policy", "full_row" if policy == GemmWarpPolicy.FullRow else "full_col"))
     for name, value in attributes.items():
@@ -98,7 +119,7 @@ def gemm(
     policy: GemmWarpPolicy = GemmWarpPolicy.Square,
     clear_accum: Scalar = False,
     k_pack: int = 1,
-    mbar: None = None,
+    mbar: Any = None,
     annotations: Annotations = None,
     *,
     allow_tf32: bool = True,
@@ -106,11 +127,14 @@ def gemm(
     """Adds the product of A and B to C or, where `clear_accum` holds, replaces C with it."""
     in_kernel("T.gemm")
     exact = not merged("T.gemm", annotations, allow_tf32=allow_tf32)["allow_tf32"]
-    if mbar is not None:
-        raise error("`mbar` is for accumulators in tensor memory, which are not supported")
     _check_k_pack(k_pack)
     flags = {"transpose_a": bool(transpose_A), "transpose_b": bool(transpose_B), "exact": exact}
-    _build_gemm("T.gemm", (A, B, C), policy, clear_accum, **flags)
+    accumulator = build_gemm("T.gemm", (A, B, C), policy, clear_accum, ("fragment", "tmem"), **flags)
+    if mbar is not None:
+        if accumulator.buffer.space != "tmem":
+            raise error(f"`mbar` is for an accumulator in tensor memory, and {accumulator} is a fragment")
+        with collective("T.gemm").building():
+            tile.GemmCommitOp(*mbarrier_operands(mbar))
 
 
 def wgmma_gemm(
@@ -127,7 +151,7 @@ def wgmma_gemm(
     _, launch = in_kernel("T.wgmma_gemm")
     merged("T.wgmma_gemm", annotations)
     flags = {"transpose_a": bool(transpose_A), "transpose_b": bool(transpose_B), "asynchronous": True}
-    accumulator = _build_gemm("T.wgmma_gemm", (A, B, C), policy, clear_accum, **flags)
+    accumulator = build_gemm("T.wgmma_gemm", (A, B, C), policy, clear_accum, **flags)
     launch.in_flight.setdefault("tile.gemm_wait", []).append(accumulator.buffer.root)
 
 
@@ -154,7 +178,7 @@ def gemm_sp(
     # Finishing at once meets any promise to wait later.
     as_constant(wg_wait, "`wg_wait`", least=-1)
     flags = _transpositions(transpose_A, transpose_E, transpose_B)
-    _build_gemm("T.gemm_sp", (A_sparse, B, C, E), policy, clear_accum, exact=exact, **flags)
+    build_gemm("T.gemm_sp", (A_sparse, B, C, E), policy, clear_accum, exact=exact, **flags)
 
 
 def wgmma_gemm_sp(
@@ -173,7 +197,7 @@ def wgmma_gemm_sp(
     _, launch = in_kernel("T.wgmma_gemm_sp")
     merged("T.wgmma_gemm_sp", annotations)
     flags = _transpositions(transpose_A, transpose_E, transpose_B)
-    accumulator = _build_gemm("T.wgmma_gemm_sp", (A_sparse, B, C, E), policy, clear_accum, asynchronous=True, **flags)
+    accumulator = build_gemm("T.wgmma_gemm_sp", (A_sparse, B, C, E), policy, clear_accum, asynchronous=True, **flags)
     launch.in_flight.setdefault("tile.gemm_wait", []).append(accumulator.buffer.root)
 
 

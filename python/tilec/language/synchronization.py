@@ -7,6 +7,7 @@ from typing import Any
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
+from tilec.ir.attributes import set_attr
 
 from .allocation import allocate
 from .analysis import bounds
@@ -74,6 +75,13 @@ def alloc_barrier(arrive_count: int | Sequence[int]) -> Buffer:
     if not counts or max(counts) > _LARGEST_COUNT:
         raise error(f"T.alloc_barrier needs one or more counts of at most {_LARGEST_COUNT}, not {counts}")
     return allocate((len(counts),), "int64", "mbarrier", arrivals=ir.DenseI64ArrayAttr.get(counts))
+
+
+def alloc_cluster_barrier(arrive_count: int | Sequence[int]) -> Buffer:
+    """As `alloc_barrier`. Where two blocks multiply together, the loads of both count on the leader's."""
+    barriers = alloc_barrier(arrive_count)
+    set_attr(barriers.handle().owner.opview, "cluster", True)
+    return barriers
 
 
 def mbarrier_operands(operand: Any) -> tuple[ir.Value, ir.Value]:

@@ -20,7 +20,7 @@ from .loops import LARGEST_BOUND, static_extents, upper_bound
 from .positions import error
 from .trace import in_kernel
 
-_DEPTH = {"global": 0, "shared": 1, "fragment": 2, "local": 2}
+_DEPTH = {"global": 0, "shared": 1, "fragment": 2, "tmem": 2, "local": 2}
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,6 +30,10 @@ def check_tile(op: Op, shape: tuple[int, ...]) -> None:
 @kernel_pass("tile-check-sizes")
 def check_sizes(kernel: Op, target: Target) -> None:
     """Refuses a buffer or a parallel loop that is too large, or of too high a rank."""
+    for op in walk(kernel, "tile.alloc"):
+        in_tmem = buffer_type(op.result).scope == "tmem"
+        if in_tmem and not any(each.reaches_tmem for each in target.gemm_implementations()):
+            raise PassError(op, f"{target.name} has no tensor memory; make '{op.label.value}' a fragment")
     for op in walk(kernel, "tile.alloc", "tile.parallel"):
         check_tile(op, tuple(op.extents) if op.name == "tile.parallel" else buffer_type(op.result).shape)
 

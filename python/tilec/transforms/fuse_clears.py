@@ -6,15 +6,15 @@ tile.fill 0, %c; ...; tile.gemm %a, %b into %c  ->  ...; tile.gemm %a, %b into %
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import tile
 from tilec.ir import scalars as s
-from tilec.ir.attributes import copy_attrs, get_attr
+from tilec.ir.attributes import get_attr
 from tilec.ir.structure import Op, definer, statements, walk
 from tilec.ir.windows import root_of
 from tilec.target import Target
 
 from .analysis.effects import accesses_in
 from .passes import kernel_pass
+from .redirect import rebuild_gemm
 
 
 @kernel_pass("tile-fuse-clears")
@@ -31,7 +31,5 @@ def fuse_clears(kernel: Op, target: Target) -> None:
             continue
         if root not in (root_of(gemm.a), root_of(gemm.b)):
             with ir.InsertionPoint(gemm), gemm.location:
-                fused = tile.GemmOp(gemm.a, gemm.b, gemm.c, clear=s.constant(1, "i1"), metadata=gemm.metadata)
-            copy_attrs(gemm, fused, [name for name in gemm.attributes if name != "operandSegmentSizes"])
-            gemm.erase()
+                rebuild_gemm(gemm, clear=s.constant(1, "i1"))
             fill.erase()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from tilec._mlir import ir
+from tilec._mlir.dialects import tile
+from tilec.ir.attributes import copy_attrs
 from tilec.ir.structure import Op, home_of, substitute
 from tilec.ir.types import buffer_type
 
@@ -27,3 +29,14 @@ def redirect(op: Op, root: Op, buffer: ir.Value) -> None:
         if access.root == root:
             with ir.InsertionPoint(access.op):
                 substitute(access.op, {access.buffer: rebased(access.buffer, buffer)})
+
+
+def rebuild_gemm(op: Op, **operands: ir.Value) -> Op:
+    """Replaces a gemm, at the insertion point, by one with some other operands."""
+    kept = {
+        name: getattr(op, name) for name in ("a", "b", "c", "clear", "metadata", "scale_a", "scale_b", "scale_start")
+    }
+    rebuilt = tile.GemmOp(**kept | operands, loc=op.location)
+    copy_attrs(op, rebuilt, [name for name in op.attributes if name != "operandSegmentSizes"])
+    op.erase()
+    return rebuilt

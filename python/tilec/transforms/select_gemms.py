@@ -1,7 +1,7 @@
 """Chooses an implementation for each gemm, and names it in the `instruction` attribute.
 
-A gemm that no matrix instruction can do becomes loops of multiply-adds, with a remark. A sparse one
-first becomes a dense one, for which there may be an instruction.
+A gemm that no matrix instruction can do becomes loops of multiply-adds, with a remark. A sparse or
+scaled one first becomes a plain one, for which there may be an instruction.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from tilec.target import Target
 
 from .analysis.gemms import Gemm, GemmImplementation, Operand, choose_implementation
 from .analysis.integers import Integers
+from .apply_scales import apply_scales
 from .passes import kernel_pass
 
 
@@ -35,10 +36,13 @@ def select_gemms(kernel: Op, target: Target) -> None:
 
 def _select(kernel: Op, op: Op, target: Target) -> None:
     with ir.InsertionPoint(op):
-        _stage_operands(kernel, op, ("shared", "fragment"))
+        _stage_operands(kernel, op, ("shared", "fragment", "tmem"))
     chosen, gemm = choose_implementation(op, target), Gemm.of(op)
-    if chosen is not None and (reason := chosen.refusal(gemm)):
+    if chosen is not None and (reason := chosen.objection(gemm)):
         raise PassError(op, f"'{chosen.name}' cannot do this {gemm}: {reason}")
+    if chosen is None and gemm.c.scope == "tmem":
+        engines = [each for each in target.gemm_implementations() if each.reaches_tmem]
+        raise PassError(op, f"this {gemm} cannot accumulate in tensor memory: {_reasons(engines, gemm)}")
     if "asynchronous" in op.attributes and not (chosen and chosen.asynchronous):
         engines = [each for each in target.gemm_implementations() if each.asynchronous]
         reasons = _reasons(engines, gemm) or f"{target.name} has no instruction that does"
@@ -59,6 +63,13 @@ def _select(kernel: Op, op: Op, target: Target) -> None:
             dense = _expand_sparse(kernel, gemm)
         op.erase()
         _select(kernel, dense, target)
+    elif gemm.scales:
+        remark(op, f"this {gemm} applies its scales first, in bfloat16: {reasons}")
+        with ir.InsertionPoint(op):
+            _stage_operands(kernel, op, ("shared",))
+            plain = apply_scales(kernel, Gemm.of(op))
+        op.erase()
+        _select(kernel, plain, target)
     else:
         remark(op, f"this {gemm} uses no matrix instruction: {reasons}")
         with ir.InsertionPoint(op):
@@ -68,7 +79,7 @@ def _select(kernel: Op, op: Op, target: Target) -> None:
 
 
 def _reasons(implementations: Iterable[GemmImplementation], gemm: Gemm) -> str:
-    return "; ".join(f"not '{each.name}', since {each.refusal(gemm)}" for each in implementations)
+    return "; ".join(f"not '{each.name}', since {each.objection(gemm)}" for each in implementations)
 
 
 def _stage_operands(kernel: Op, op: Op, factor_scopes: tuple[str, ...]) -> None:
@@ -76,6 +87,8 @@ def _stage_operands(kernel: Op, op: Op, factor_scopes: tuple[str, ...]) -> None:
     integers, readable = Integers(), {0: factor_scopes, 1: factor_scopes}
     if op.metadata is not None:
         readable[len(op.operands) - 1] = ("shared",)
+    if window_of(op.c).scope == "tmem":
+        readable[1] = ("shared",)
     for position, scopes in readable.items():
         value = op.operands[position]
         window = window_of(value)

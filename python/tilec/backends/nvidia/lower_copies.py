@@ -21,6 +21,7 @@ from tilec.transforms.passes import kernel_pass
 
 from . import ptx
 from .lower_mbarriers import in_cluster
+from .tcgen05.addresses import cta_group, is_leader, leader_rank
 from .tma import plan_transfer
 
 
@@ -63,12 +64,20 @@ def _bulk_copy(op: Op, target: Target) -> None:
     tensor, shared = (source, destination) if loads else (destination, source)
     transfer, receivers = plan_transfer(source, destination), get_attr(op, "multicast")
     with ir.InsertionPoint(op):
-        descriptor = tile.descriptor(pointer_type("local"), tensor.buffer, list(transfer.box), transfer.panel)
+        descriptor = tile.descriptor(
+            pointer_type("local"), tensor.buffer, list(transfer.box), transfer.panel, padded=transfer.padded
+        )
         policy = _cache_policy(op, tensor.buffer, target)
         barrier = ptx.address(op.barriers, [op.index]) if loads else None
+        pair = bool(get_attr(op, "pair"))
         if loads and receivers is None:
-            size = s.constant(math.prod(shared.shape) * shared.type.bits // 8)
-            tile.MbarrierExpectOp(op.barriers, op.index, size, arrive=get_attr(op, "arrive"))
+            size = s.constant(math.prod(shared.shape) * shared.type.bits // 8 << pair)
+            with control.when(is_leader() if pair else None):
+                tile.MbarrierExpectOp(op.barriers, op.index, size, arrive=get_attr(op, "arrive"))
+        if pair:
+            # MLIR 22's op wants the leader's barrier as an address of this block's shared memory.
+            remote = llvm.ptrtoint(parse_type("i32"), in_cluster(barrier, leader_rank()))
+            barrier = llvm.inttoptr(pointer_type("shared"), remote)
         for tensor_start, shared_start in transfer.starts:
             coordinates = [s.value_of(s.resize(index, 32)) for index in reversed(tensor.at(tensor_start))]
             box = ptx.address(shared.buffer, shared.at(shared_start), unswizzled=True)
@@ -76,6 +85,10 @@ def _bulk_copy(op: Op, target: Target) -> None:
                 mask = s.constant(receivers, "i16")
                 nvvm.cp_async_bulk_tensor_shared_cluster_global(
                     in_cluster(box), descriptor, coordinates, barrier, [], multicast_mask=mask, l2_cache_hint=policy
+                )
+            elif pair:
+                nvvm.cp_async_bulk_tensor_shared_cluster_global(
+                    in_cluster(box), descriptor, coordinates, barrier, [], l2_cache_hint=policy, group=cta_group(op)
                 )
             elif loads:
                 nvvm.cp_async_bulk_tensor_shared_cluster_global(

@@ -1,16 +1,19 @@
-"""Lowers the ops on bytes that the chip has a fast way for: dot products, and conversions of integers and of fp8."""
+"""Lowers the ops on bytes that the chip has a fast way for: dot products, and conversions of integers and floats."""
 
 from __future__ import annotations
+
+import math
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm, nvvm, vector
 from tilec.ir import scalars as s
 from tilec.ir.structure import Op, replace, walk
-from tilec.ir.types import lanes_of, parse_type, scalar_name
+from tilec.ir.types import bits_of, lanes_of, parse_type, scalar_name
 from tilec.target import Target
 from tilec.transforms.passes import kernel_pass
 
-_CONVERTED = ("f8E4M3FN", "f8E5M2")
+# The capability from which the chip converts each format.
+_CONVERTED = {"f8E4M3FN": 89, "f8E5M2": 89, "f4E2M1FN": 100}
 _BITS_OF_1024 = 0x6400
 
 
@@ -18,7 +21,7 @@ _BITS_OF_1024 = 0x6400
 def lower_narrow_types(kernel: Op, target: Target) -> None:
     """Lowers dot products of bytes to dp4a, and conversions of bytes to the fastest form that the chip has."""
     for op in walk(kernel, *_LOWERINGS):
-        if op.name == "tile.dot" or (target.capability >= 89 and str(op.format.value) in _CONVERTED):
+        if op.name == "tile.dot" or target.capability >= _CONVERTED.get(str(op.format.value), math.inf):
             with ir.InsertionPoint(op), op.location:
                 lanes = _LOWERINGS[op.name](op)[: lanes_of(op.result)]
                 replace(op, lanes if len(lanes) == 1 else [vector.from_elements(op.result.type, lanes)])
@@ -48,6 +51,9 @@ def _pairs(value: ir.Value) -> list[list[ir.Value]]:
 
 
 def _encode(op: Op) -> list[ir.Value]:
+    if bits_of(str(op.format.value)) == 4:
+        pairs = [nvvm.convert_f32x2_to_f4x2(parse_type("i8"), high, low, op.format) for low, high in _pairs(op.value)]
+        return [lane for pair in pairs for lane in (s.bit_and(pair, 15), s.shift_right(pair, 4))]
     rounding = {"rnd": nvvm.FPRoundingMode.RN, "sat": nvvm.SaturationMode.SATFINITE}
     halves = [
         nvvm.convert_f32x2_to_f8x2(parse_type("i16"), high, low, op.format, **rounding)
@@ -57,10 +63,15 @@ def _encode(op: Op) -> list[ir.Value]:
 
 
 def _decode(op: Op) -> list[ir.Value]:
-    halves = [
-        nvvm.convert_f8x2_to_f16x2(parse_type("f16", 2), vector.from_elements(parse_type("i8", 2), pair), op.format)
-        for pair in _pairs(op.value)
-    ]
+    def widen(pair: list[ir.Value]) -> ir.Value:
+        if bits_of(str(op.format.value)) == 4:
+            byte = s.bit_or(s.bit_and(pair[0], 15), s.shift_left(pair[1], 4))
+            return nvvm.convert_f4x2_to_f16x2(parse_type("f16", 2), byte, op.format)
+        return nvvm.convert_f8x2_to_f16x2(
+            parse_type("f16", 2), vector.from_elements(parse_type("i8", 2), pair), op.format
+        )
+
+    halves = map(widen, _pairs(op.value))
     return [lane for pair in halves for lane in _lanes(s.convert(pair, "f16", "f32"))]
 
 

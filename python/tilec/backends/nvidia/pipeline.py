@@ -39,6 +39,7 @@ from tilec.transforms.version_masks import version_masks
 
 from .budget_registers import budget_registers
 from .lower_atomics import lower_atomics
+from .lower_cancels import lower_cancels
 from .lower_copies import lower_copies
 from .lower_gemms import lower_gemms
 from .lower_math import lower_math
@@ -48,6 +49,13 @@ from .lower_narrow_types import lower_narrow_types
 from .lower_threads import lower_threads
 from .lower_warps import lower_warps
 from .outline import outline_kernels
+from .settle_gemms import settle_gemms
+from .tcgen05.allocate import allocate_tmem
+from .tcgen05.hand_over import hand_over
+from .tcgen05.lower import lower_tmem
+from .tcgen05.move_operands import move_operands
+from .tcgen05.pair_gemms import pair_gemms
+from .tcgen05.prepare import prepare_tmem
 
 PASSES = (
     # Restructure, while ops are whole tiles.
@@ -61,7 +69,9 @@ PASSES = (
     mask_loads,
     split_buffers,
     # Select instructions.
+    prepare_tmem,
     select_gemms,
+    settle_gemms,
     layout_shared,
     select_copies,
     expand_copies,
@@ -72,6 +82,7 @@ PASSES = (
     schedule_pipelines,
     persist_blocks,
     pair_blocks,
+    pair_gemms,
     stage_stores,
     version_masks,
     rotate_loops,
@@ -82,6 +93,9 @@ PASSES = (
     # Place and order shared memory.
     allocate_shared,
     insert_barriers,
+    move_operands,
+    hand_over,
+    allocate_tmem,
     overlap_gemms,
     take_turns,
     release_to_pairs,
@@ -95,8 +109,10 @@ PASSES = (
     lower_atomics,
     lower_copies,
     budget_registers,
+    lower_tmem,
     lower_messages,
     lower_warps,
+    lower_cancels,
     lower_threads,
     lower_mbarriers,
     check_unrolling,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from tilec.target import Target
 
@@ -30,7 +30,9 @@ class NvidiaTarget(Target):
     dialect = "nvvm"
     warp_size = 32
     role_size = 128
-    fewest_tiles_to_pair = 1024
+    fewest_tiles_to_pair: ClassVar[int | None] = 1024
+    # Whether TMA has formats for 4-bit elements.
+    moves_nibbles = False
 
     @property
     def async_move_sizes(self) -> tuple[int, ...]:
@@ -45,7 +47,7 @@ class NvidiaTarget(Target):
             return f"TMA needs sm_90 or later, and the target is {self.name}"
         from .tma import refusal
 
-        return refusal(source, destination, combiner)
+        return refusal(source, destination, combiner, self.moves_nibbles)
 
     def entry_registers(self, threads: int, blocks: int) -> int:
         return registers_at_entry(threads, blocks)
@@ -90,6 +92,12 @@ class NvidiaTarget(Target):
         return assemble(module, self, options)
 
 
+class BlackwellTarget(NvidiaTarget):
+    # sm_100a shares an operand by multiplying in pairs instead, and multicast is slow on sm_120a.
+    fewest_tiles_to_pair = None
+    moves_nibbles = True
+
+
 TARGETS = {
     target.name: target
     for target in (
@@ -99,6 +107,8 @@ TARGETS = {
         NvidiaTarget("sm_86", 86, 101_376),
         NvidiaTarget("sm_89", 89, 101_376),
         NvidiaTarget("sm_90a", 90, 232_448),
+        BlackwellTarget("sm_100a", 100, 232_448),
+        BlackwellTarget("sm_120a", 120, 101_376),
     )
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from fractions import Fraction
 from typing import NamedTuple
 
 from tilec._mlir import ir
@@ -14,9 +15,14 @@ from tilec.plan import TensorMapPlan
 from tilec.transforms.analysis.host_code import host_expression
 from tilec.transforms.analysis.integers import Integers, argument_attr
 
+from .padding import padded_width_of
+
 # `CUtensorMapDataType`. Only a reduction cares for more than the width.
 _REDUCIBLE_TYPES = {"f16": 6, "bf16": 9, "f32": 7, "i32": 3, "ui32": 2, "ui64": 4}
-_TYPE_BY_BITS = {8: 0, 16: 1, 32: 2, 64: 4}
+_TYPE_BY_BITS = {4: 13, 8: 0, 16: 1, 32: 2, 64: 4}
+_PADDED_TYPE = 14
+# Padded 4-bit elements move in boxes of exactly this many.
+_PADDED_BOX = 128
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _L2_PROMOTION_128B = 2
 _LONGEST_BOX = 256
@@ -33,11 +39,14 @@ class Transfer(NamedTuple):
     panel: int
     # Where each box starts, relative to the tensor's window and to the shared window.
     starts: list[tuple[list[int], list[int]]]
+    padded: bool
 
 
-def refusal(source: ir.Value, destination: ir.Value, combiner: str | None) -> str | None:
+def refusal(source: ir.Value, destination: ir.Value, combiner: str | None, moves_nibbles: bool) -> str | None:
     windows = window_of(source), window_of(destination)
     element = windows[0].type.element
+    if windows[0].type.bits == 4 and not moves_nibbles:
+        return "it converts or unpacks its elements"
     if combiner is not None and (combiner != "add" or windows[0].scope != "shared"):
         return "it can only add a shared tile into a global tensor"
     if combiner is not None and element not in _REDUCIBLE_TYPES:
@@ -62,7 +71,10 @@ def plan_transfer(source: Window, destination: Window) -> Transfer:
     paired = dict(zip(tile.long_dims, tensor.long_dims))
     if paired.get(len(tile.shape) - 1) != len(tensor.shape) - 1:
         raise Inexpressible("its rows do not run along the last dimension on both sides")
-    steps, panel = _box_in(tile, integers)
+    padded_width = padded_width_of(tile.layout) if tile.type.bits == 4 and tile.layout else None
+    if padded_width:
+        _check_padded(tensor, padded_width, integers, stores=tensor is destination)
+    steps, panel = _box_in(tile, integers, padded_width)
     starts = []
     for start in itertools.product(*(range(0, extent, step) for extent, step in zip(tile.shape, steps))):
         starts.append(([0] * len(tensor.shape), list(start)))
@@ -73,11 +85,25 @@ def plan_transfer(source: Window, destination: Window) -> Transfer:
     box = [1] * len(tensor.shape)
     for dim, other in paired.items():
         box[other] = steps[dim]
-    return Transfer(tuple(box), panel, starts)
+    return Transfer(tuple(box), panel, starts, bool(padded_width))
+
+
+def _check_padded(tensor: Window, width: int, integers: Integers, stores: bool) -> None:
+    root = tensor.root
+    if stores or width != _PADDED_BOX:
+        raise Inexpressible(f"it pads 4-bit elements only in loads of a multiple of {_PADDED_BOX} along a row")
+    pitches = [stride for stride, extent in zip(list(root.strides)[:-1], tensor.type.shape) if extent != 1]
+    edges = root.sizes[len(tensor.shape) - 1], tensor.origin[-1]
+    if not all(integers.divides(_PADDED_BOX, edge) for edge in edges) or not all(
+        integers.divides(64, p) for p in pitches
+    ):
+        raise Inexpressible(
+            f"it pads 4-bit elements only if the rows of '{tensor.label}' are multiples of {_PADDED_BOX}"
+        )
 
 
 def _check_tensor(tensor: Window, integers: Integers, stores: bool) -> None:
-    root, size = tensor.root, tensor.type.bits // 8
+    root, size = tensor.root, Fraction(tensor.type.bits, 8)
     if definer(root.address) is not None or None in map(host_expression, [*root.sizes, *root.strides]):
         raise Inexpressible(f"the host does not know where '{tensor.label}' is, or its shape")
     if len(tensor.shape) > 5:
@@ -85,7 +111,7 @@ def _check_tensor(tensor: Window, integers: Integers, stores: bool) -> None:
     if not stores and "padding" in root.attributes:
         raise Inexpressible(f"'{tensor.label}' is not padded with zeros")
     pitches = [stride for stride, extent in zip(list(root.strides)[:-1], tensor.type.shape) if extent != 1]
-    aligned = [*pitches, tensor.origin[-1], *([root.sizes[len(tensor.shape) - 1]] if stores else [])]
+    aligned = [*pitches, tensor.origin[-1], *([root.sizes[len(tensor.shape) - 1]] if stores or size < 1 else [])]
     if known(root.strides[len(tensor.shape) - 1]) != 1 or argument_attr(root.address, "tile.divisor", 1) % 16:
         raise Inexpressible(f"'{tensor.label}' is not contiguous from a 16-byte boundary")
     if not all(integers.divides(16 // size, value) for value in aligned) or any(is_zero(known(p)) for p in pitches):
@@ -105,11 +131,12 @@ def _is_sum_of_sizes(value: ir.Value | int, integers: Integers) -> bool:
     return op.name in ("arith.addi", "arith.muli") and all(_is_sum_of_sizes(each, integers) for each in op.operands)
 
 
-def _box_in(tile: Window, integers: Integers) -> tuple[list[int], int]:
+def _box_in(tile: Window, integers: Integers, padded_width: int | None) -> tuple[list[int], int]:
     """The largest box that is dense in the shared buffer, as an extent for each of its dimensions; and the swizzle."""
-    layout, shape, size = tile.layout, tile.type.shape, tile.type.bits // 8
+    layout, shape, size = tile.layout, tile.type.shape, 1 if padded_width else Fraction(tile.type.bits, 8)
     assert layout is not None
     width = None if layout == memory.linear(shape) else memory.panel_width_of(layout, tile.type.bits)
+    width = padded_width or width
     if width is None and layout != memory.linear(shape):
         raise Inexpressible(f"the layout of '{tile.label}' is neither row-major nor a hardware swizzle")
     for start, extent, whole in zip(tile.origin, tile.shape, shape):
@@ -139,14 +166,15 @@ def _box_in(tile: Window, integers: Integers) -> tuple[list[int], int]:
 def describe(op: Op) -> TensorMapPlan:
     """What the host encodes for a `tile.descriptor`. The driver counts dimensions from the innermost."""
     tensor = window_of(op.tensor)
-    root, size = tensor.root, tensor.type.bits // 8
+    root, bits, padded = tensor.root, tensor.type.bits, "padded" in op.attributes
+    in_bytes = ("mul", bits // 8) if bits >= 8 else ("floordiv", 2)
     strides = [
-        16 if extent == 1 else ("mul", host_expression(stride), size)
+        16 << padded if extent == 1 else (in_bytes[0], host_expression(stride), in_bytes[1])
         for stride, extent in zip(list(root.strides)[:-1], tensor.type.shape)
     ]
     return TensorMapPlan(
         argument=root.address.arg_number,
-        data_type=_REDUCIBLE_TYPES.get(tensor.type.element, _TYPE_BY_BITS[tensor.type.bits]),
+        data_type=_PADDED_TYPE if padded else _REDUCIBLE_TYPES.get(tensor.type.element, _TYPE_BY_BITS[bits]),
         sizes=tuple(host_expression(extent) or 0 for extent in root.sizes)[::-1],
         byte_strides=tuple(strides)[::-1],
         box=tuple(op.box)[::-1],

@@ -19,17 +19,30 @@ _OPERANDS = {
     "tile.remote_store": (("buffer", False, True),),
     "tile.async_move": (("source", True, False), ("destination", False, True)),
     "tile.fill": (("destination", False, True),),
-    "tile.gemm": (("a", True, False), ("b", True, False), ("c", True, True), ("metadata", True, False)),
+    "tile.gemm": tuple((name, True, name == "c") for name in ("a", "b", "c", "metadata", "scale_a", "scale_b")),
+    "tile.tmem_release": (("buffer", False, True),),
     **dict.fromkeys(
-        ("tile.copy", "tile.bulk_copy", "tile.reduce"), (("source", True, False), ("destination", False, True))
+        ("tile.copy", "tile.bulk_copy", "tile.reduce", "tile.tmem_copy", "tile.scale_copy"),
+        (("source", True, False), ("destination", False, True)),
     ),
 }
 ELEMENT_OPS = ("tile.load", "tile.store", "tile.atomic")
-COLLECTIVE_OPS = ("tile.parallel", "tile.copy", "tile.fill", "tile.gemm", "tile.reduce", "tile.bulk_copy")
+COLLECTIVE_OPS = tuple(
+    f"tile.{name}"
+    for name in ("parallel", "copy", "fill", "gemm", "reduce", "bulk_copy", "tmem_copy", "scale_copy", "gemm_commit")
+)
 # Ops by which a program orders its threads itself.
 EXPLICIT_SYNC_OPS = tuple(
     f"tile.{name}"
-    for name in ("barrier", "mbarrier_arrive", "mbarrier_expect", "mbarrier_wait", "cluster_arrive", "cluster_wait")
+    for name in (
+        "barrier",
+        "mbarrier_arrive",
+        "mbarrier_expect",
+        "mbarrier_wait",
+        "cluster_arrive",
+        "cluster_wait",
+        "gemm_commit",
+    )
 )
 # Effects that, like a store, happen once for an iteration however many threads run it.
 ONCE_OPS = ("tile.print", "tile.remote_store", "tile.async_move")

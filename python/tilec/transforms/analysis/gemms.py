@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
 from tilec.ir.diagnostics import PassError
 from tilec.ir.scalars import Int
@@ -12,6 +14,9 @@ from tilec.ir.structure import Op, current_threads
 from tilec.ir.windows import Window, window_of
 from tilec.layout.layout import TileLayout
 from tilec.target import Target
+
+# Chunked scales lie in runs of one word for each of this many rows.
+CHUNK_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,40 @@ class Operand:
 
 
 @dataclass(frozen=True)
+class Scales:
+    """The scales of one operand: a byte for each `span` elements along K, four to a 32-bit word."""
+
+    window: Window
+    # The extent of the operand along M or N.
+    rows: int
+    element: str
+    span: int
+    start: Int
+    chunked: bool
+
+    @property
+    def words(self) -> int:
+        """How many words each row has, in shared memory."""
+        return math.prod(self.window.shape) // (self.rows + -self.rows % CHUNK_ROWS * self.chunked)
+
+    def number_at(self, k: Int) -> Int:
+        """Which of a row's bytes scales position `k`, before wrapping round."""
+        return s.div(s.add(self.start, k), self.span)
+
+    def word_at(self, x: Int, k: Int) -> list[Int]:
+        """Indices into the shared buffer."""
+        word = s.rem(s.div(self.number_at(k), 4), self.words)
+        if not self.chunked:
+            return self.window.at((x, word))
+        digits = [s.div(x, CHUNK_ROWS), word, s.rem(x, 32), s.rem(s.div(x, 32), 4)]
+        flat, indices = s.linearize(digits, [1, self.words, 32, 4]), []
+        for extent in reversed(self.window.shape):
+            indices.append(s.rem(flat, extent))
+            flat = s.div(flat, extent)
+        return self.window.at(indices[::-1])
+
+
+@dataclass(frozen=True)
 class Gemm:
     op: Op
     a: Operand
@@ -73,15 +112,39 @@ class Gemm:
     def is_sparse(self) -> bool:
         return self.metadata is not None
 
+    @property
+    def scales(self) -> list[Scales]:
+        """Those of A and of B, or none."""
+        op = self.op
+        if op.scale_a is None:
+            return []
+        shared = str(op.scale_format.value), s.known(op.scale_start), bool(get_attr(op, "chunked_scales"))
+        return [
+            Scales(window_of(buffer), rows, shared[0], span, *shared[1:])
+            for buffer, rows, span in zip((op.scale_a, op.scale_b), (self.m, self.n), op.scale_spans)
+        ]
+
     def __str__(self) -> str:
         types = f"{self.a.element} x {self.b.element} -> {self.c.type.element}"
-        return f"{self.m}x{self.n}x{self.k} {'sparse ' * self.is_sparse}gemm ({types}) on {len(self.threads)} threads"
+        kind = "sparse " * self.is_sparse + "scaled " * bool(self.scales)
+        return f"{self.m}x{self.n}x{self.k} {kind}gemm ({types}) on {len(self.threads)} threads"
 
 
 class GemmImplementation(ABC):
     name: str
     # An engine reads the shared operands and runs on while the threads do something else.
     asynchronous = False
+    takes_scales = False
+    # Whether it can accumulate in tensor memory.
+    reaches_tmem = False
+
+    def objection(self, gemm: Gemm) -> str | None:
+        """`refusal`, after the features that an implementation must claim before it is asked."""
+        if gemm.scales and not self.takes_scales:
+            return "it takes no scales"
+        if gemm.c.scope == "tmem" and not self.reaches_tmem:
+            return "it cannot reach tensor memory"
+        return self.refusal(gemm)
 
     @abstractmethod
     def refusal(self, gemm: Gemm) -> str | None:
@@ -112,7 +175,7 @@ def choose_implementation(op: Op, target: Target) -> GemmImplementation | None:
     """The implementation that `op` names, or else the best one that can do it."""
     name, gemm = get_attr(op, "instruction"), Gemm.of(op)
     if name is None:
-        return next((each for each in target.gemm_implementations() if each.refusal(gemm) is None), None)
+        return next((each for each in target.gemm_implementations() if each.objection(gemm) is None), None)
     chosen = next((each for each in target.gemm_implementations() if each.name == name), None)
     if chosen is None:
         raise PassError(op, f"{target.name} has no '{name}' matrix instruction")

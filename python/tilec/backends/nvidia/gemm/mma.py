@@ -18,10 +18,11 @@ from tilec.transforms.analysis.integers import Integers
 from tilec.transforms.pack_elements import pack
 
 from .. import ptx
+from ..padding import padded_width_of, padded_widths
 from .instructions import Instruction, instruction_for, multiply
 from .metadata import metadata_register
 from .registers import as_type, clear_if, load_slot, per_register, store_slot
-from .tiling import WARP_ROWS, Tiling, least_padded, tilings
+from .tiling import TILE_COLUMNS, WARP_ROWS, Tiling, least_padded, tilings
 
 
 def _a_depth(instruction: Instruction) -> int:
@@ -33,6 +34,7 @@ class Mma(GemmImplementation):
 
     def __init__(self, capability: int) -> None:
         self.capability = capability
+        self.takes_scales = capability >= 120
 
     def _plan(self, gemm: Gemm) -> tuple[Tiling, Instruction]:
         instruction = instruction_for(gemm, self.capability)
@@ -41,7 +43,7 @@ class Mma(GemmImplementation):
 
     def refusal(self, gemm: Gemm) -> str | None:
         if instruction_for(gemm, self.capability) is None:
-            return "it has no instruction for these types"
+            return "it has no instruction for these types" + " and scales" * bool(gemm.scales)
         if gemm.a.element == "f32" and get_attr(gemm.op, "exact"):
             return "it rounds float32 to TF32"
         if gemm.threads.start % ptx.WARP or len(gemm.threads) % ptx.WARP:
@@ -57,15 +59,22 @@ class Mma(GemmImplementation):
 
     def fragment_layouts(self, gemm: Gemm) -> dict[str, TileLayout]:
         tiling, instruction = self._plan(gemm)
-        layouts, bits = {"c": tiling.accumulator(gemm)}, bits_of(self.multiplied_type(gemm))
+        layouts, bits = {"c": tiling.accumulator(gemm)}, instruction.bits(gemm.a.element)
         if gemm.a.in_registers:
             layouts["a"] = tiling.a_operand(gemm, _a_depth(instruction), bits)
         if gemm.b.in_registers:
             layouts["b"] = tiling.b_operand(gemm, instruction.depth, bits)
         return layouts
 
+    def pads(self, gemm: Gemm, operand: Operand) -> bool:
+        """Whether it reads a shared operand best in a layout of `padding.py`."""
+        return (operand.bits, self._plan(gemm)[1].bits(operand.element)) == (4, 8) and operand.k_major
+
     def panel_widths(self, gemm: Gemm, operand: Operand) -> list[int]:
-        return memory.panel_widths(operand.window.type.shape, operand.bits)
+        shape = operand.window.type.shape
+        if self.pads(gemm, operand):
+            return padded_widths(shape)
+        return memory.panel_widths(shape, operand.bits)
 
     def lower(self, gemm: Gemm) -> None:
         (tiling, instruction), (rows, columns, depth) = self._plan(gemm), self.padded_shape(gemm)
@@ -78,6 +87,7 @@ class Mma(GemmImplementation):
         a = _Reader(
             gemm.a,
             instruction.takes(gemm.a.element),
+            instruction.bits(gemm.a.element),
             gemm.m,
             rows > gemm.m,
             _a_depth(instruction),
@@ -88,6 +98,7 @@ class Mma(GemmImplementation):
         b = _Reader(
             gemm.b,
             instruction.takes(gemm.b.element),
+            instruction.bits(gemm.b.element),
             gemm.n,
             columns > gemm.n,
             instruction.depth,
@@ -112,8 +123,20 @@ class Mma(GemmImplementation):
                     right = [control.load(held, [n, number]) for number in range(b.along_k)]
                     places = [s.linearize([m, n, i], [tiling.m_tiles, tiling.n_tiles, 4]) for i in range(4)]
                     sums = [load_slot(result, place) for place in places]
-                    for place, value in zip(places, multiply(gemm, instruction, left, right, sums, metadata)):
+                    corner, k = (top, s.add(column, s.mul(n, TILE_COLUMNS))), s.mul(step, instruction.depth)
+                    scales = _scale_registers(gemm, lane, corner, k)
+                    for place, value in zip(places, multiply(gemm, instruction, left, right, sums, metadata, scales)):
                         store_slot(value, result, place)
+
+
+def _scale_registers(gemm: Gemm, lane: s.Int, corner: tuple[s.Int, s.Int], k: s.Int) -> list[ir.Value]:
+    """Each lane loads the scales that the instruction would read from it, shifted down to byte 0."""
+    registers = []
+    for scales, first, lower in zip(gemm.scales, corner, (8, 0)):
+        x = s.minimum(s.add(first, s.div(lane, 4), s.mul(s.rem(lane, 2), lower)), scales.rows - 1)
+        word = control.load(scales.window.buffer, scales.word_at(x, k))
+        registers.append(s.shift_right(word, s.mul(s.rem(scales.number_at(k), 4), 8)))
+    return registers
 
 
 @dataclass
@@ -126,6 +149,8 @@ class _Reader:
     operand: Operand
     # The type that the instruction takes, which may be wider than the operand's.
     element: str
+    # What an element takes of a register. A 4-bit float that takes a byte lies in its bits 2 to 5.
+    bits: int
     extent: int
     overhangs: bool
     depth: int
@@ -134,7 +159,7 @@ class _Reader:
     along_x: int
 
     def __post_init__(self) -> None:
-        self.k, self.packed = self.operand.k, per_register(bits_of(self.element))
+        self.k, self.packed = self.operand.k, per_register(self.bits)
         self.along_k = self.depth // (4 * self.packed)
         self.register = "f64" if self.operand.element == "f64" else "i32"
 
@@ -143,8 +168,14 @@ class _Reader:
         x = s.add(self.first, s.mul(tile_number, 8 * self.along_x))
         count = tiles * self.along_x * self.along_k
         if self.element == self.operand.element and self._suits_ldmatrix():
-            return self._ldmatrix(x, step, count)
-        return [self._by_elements(tile_number, x, step, number) for number in range(count)]
+            registers = self._ldmatrix(x, step, count)
+        else:
+            registers = [self._by_elements(tile_number, x, step, number) for number in range(count)]
+        return [s.shift_left(register, 2) for register in registers] if self._unpacks else registers
+
+    @property
+    def _unpacks(self) -> bool:
+        return self.bits > bits_of(self.element)
 
     def _corner(self, x: s.Int, step: s.Int, register: s.Int) -> tuple[s.Int, s.Int]:
         tile_number, within = s.div(register, self.along_x * self.along_k), s.rem(register, self.along_x * self.along_k)
@@ -154,6 +185,8 @@ class _Reader:
     def _suits_ldmatrix(self) -> bool:
         window, run = self.operand.window, 4 * self.packed
         if self.operand.in_registers or window.layout is None or self.k % self.depth or self.operand.bits > 32:
+            return False
+        if self._unpacks and not padded_width_of(window.layout):
             return False
         aligned = memory.contiguous_run(window.layout, run) == run and Integers().divides(run, window.origin[-1])
         return aligned and (self.operand.k_major or (self.operand.bits == 16 and self.extent % 8 == 0))
@@ -170,8 +203,8 @@ class _Reader:
             ptx.address(self.operand.window.buffer, self.operand.at(x, k)),
             count,
             nvvm.MMALayout.row if k_major else nvvm.MMALayout.col,
-            ir.Attribute.parse("#nvvm.ld_st_matrix_shape<m = 8, n = 8>"),
-            ir.Attribute.parse("#nvvm.ld_st_matrix_elt_type<b16>"),
+            ir.Attribute.parse(f"#nvvm.ld_st_matrix_shape<m = 8, n = {16 if self._unpacks else 8}>"),
+            ir.Attribute.parse(f"#nvvm.ld_st_matrix_elt_type<{'b8x16.b4x16_p64' if self._unpacks else 'b16'}>"),
         )
         return [loaded] if count == 1 else [llvm.extractvalue(word, loaded, [number]) for number in range(count)]
 
@@ -197,4 +230,4 @@ class _Reader:
             return as_type(elements[0], parse_type(self.register))
         values = vector.from_elements(ir.VectorType.get([self.packed], elements[0].type), elements)
         values = s.convert(values, self.operand.element, self.element)
-        return pack(values) if bits_of(self.element) == 4 else as_type(values, parse_type(self.register))
+        return pack(values) if self.bits == 4 else as_type(values, parse_type(self.register))
