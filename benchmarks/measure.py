@@ -1,27 +1,27 @@
 """Checking and timing, as every family does them."""
 
-import importlib
+import contextlib
 import statistics
-import sys
 import time
-from pathlib import Path
 
 import torch
 
 _FLUSH_BYTES = 256 << 20
 
 
-def example(name):
-    """A module of examples/."""
-    folder = str(Path(__file__).parent.parent / "examples")
-    if folder not in sys.path:
-        sys.path.append(folder)
-    return importlib.import_module(name)
+@contextlib.contextmanager
+def poisoned_allocations():
+    """In its deterministic mode PyTorch fills new tensors with NaN, so an output that is not written shows."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def mismatch(result, expected, tolerance):
     """Why `result` is wrong, or None. No element may be off by more than `tolerance` of the largest one."""
-    error = ((result.float() - expected).abs().max() / expected.abs().max()).item()
+    error = ((result.float() - expected.float()).abs().max() / expected.float().abs().max()).item()
     return None if error <= tolerance else f"wrong result: off by {error:.2g} of the largest element"
 
 
@@ -33,7 +33,7 @@ def _rotations(functions, rounds):
         yield from entries[start:] + entries[:start]
 
 
-def device_seconds(functions, rounds=40, warmup_rounds=5):
+def device_seconds(functions, rounds=24, warmup_rounds=3):
     """The median GPU time of each function, starting from a flushed L2 cache."""
     flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
     events = {name: [] for name in functions}

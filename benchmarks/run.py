@@ -1,7 +1,7 @@
 """Checks kernels, then times them beside their yardsticks in the same run.
 
-Each module in families/ has `NEEDS_GPU` and `run(options)`, which yields the rows of its table as dicts.
-A row with an "error" fails the run.
+Each module in families/ has `NEEDS_GPU`, and either `contests()` or `run(options)`, which yields the rows of its table
+as dicts. A row with an "error" fails the run.
 """
 
 import argparse
@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 
 import tilec
+from contest import compile_ahead, race, with_mean
 
 FAMILIES = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent / "families")])]
 
@@ -38,28 +39,38 @@ def main():
         action="append",
         default=[],
         metavar="SWITCH[,SWITCH]",
-        help="also time the main GEMM with these optimizations off; may be repeated",
+        help="also time the contests with these optimizations off; may be repeated",
     )
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios, as SVG or PNG")
     options = parser.parse_args()
     if unknown := set(options.names) - set(FAMILIES):
         parser.error(f"there is no benchmark called {min(unknown)}; there are {', '.join(FAMILIES)}")
 
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
     print(f"tilec {tilec.__version__}, PyTorch {torch.__version__}, {gpu or 'no GPU'}")
+    families = {name: importlib.import_module(f"families.{name}") for name in options.names or FAMILIES}
+    for name in [name for name, family in families.items() if family.NEEDS_GPU and not gpu]:
+        if options.names:
+            sys.exit(f"{name} needs a GPU")
+        print(f"{name} is skipped, since it needs a GPU")
+        del families[name]
+    compile_ahead([family for family in families.values() if hasattr(family, "contests")], options)
     results = {}
-    for name in options.names or FAMILIES:
-        family = importlib.import_module(f"families.{name}")
+    for name, family in families.items():
         print(f"\n{name}: {family.__doc__.splitlines()[0]}", flush=True)
-        if family.NEEDS_GPU and not gpu:
-            if options.names:
-                sys.exit(f"{name} needs a GPU")
-            print("skipped, since it needs a GPU")
-            continue
         torch.manual_seed(0)
-        results[name] = list(family.run(options))
+        if hasattr(family, "contests"):
+            rows = [race(contest, options) for contest in family.contests()]
+            results[name] = with_mean(rows) if getattr(family, "HAS_MEAN", False) else rows
+        else:
+            results[name] = list(family.run(options))
         print_table(results[name])
         if options.json:
             options.json.write_text(json.dumps({"gpu": gpu, "torch": torch.__version__, "results": results}, indent=1))
+    if options.chart:
+        from chart import draw
+
+        draw(results, gpu, options.chart)
     sys.exit(any("error" in row for rows in results.values() for row in rows))
 
 

@@ -1,4 +1,4 @@
-"""The Triton yardstick: a TMA GEMM on 128x256x64 tiles, with a block for each tile or persistent."""
+"""The Triton yardstick: a persistent TMA GEMM on 128x256x64 tiles."""
 
 import torch
 import triton
@@ -27,12 +27,6 @@ def _product(a, b, row, column, K):
 
 
 @triton.jit
-def tiled_kernel(a, b, c, M, N, K):
-    row, column = _corner(tl.program_id(0), M, N)
-    c.store([row, column], _product(a, b, row, column, K).to(c.dtype))
-
-
-@triton.jit
 def persistent_kernel(a, b, c, M, N, K, BLOCKS: tl.constexpr):
     # A counter of its own frees the epilogue from the loads of the next tile, which the flattened loop starts early.
     stored = tl.program_id(0) - BLOCKS
@@ -47,14 +41,12 @@ def persistent_kernel(a, b, c, M, N, K, BLOCKS: tl.constexpr):
         c.store([row, column + BLOCK_N // 2], right.to(c.dtype))
 
 
-def triton_gemm(A, B, C, persistent):
+def triton_gemm(A, B, C):
     """A function that computes C = A @ B."""
     (M, K), N = A.shape, B.shape[1]
     a = TensorDescriptor.from_tensor(A, [BLOCK_M.value, BLOCK_K.value])
     b = TensorDescriptor.from_tensor(B, [BLOCK_K.value, BLOCK_N.value])
-    c = TensorDescriptor.from_tensor(C, [BLOCK_M.value, BLOCK_N.value // (2 if persistent else 1)])
+    c = TensorDescriptor.from_tensor(C, [BLOCK_M.value, BLOCK_N.value // 2])
     tiles = triton.cdiv(M, BLOCK_M.value) * triton.cdiv(N, BLOCK_N.value)
-    if not persistent:
-        return lambda: tiled_kernel[(tiles,)](a, b, c, M, N, K, num_warps=8, num_stages=4)
     blocks = min(tiles, torch.cuda.get_device_properties(A.device).multi_processor_count)
     return lambda: persistent_kernel[(blocks,)](a, b, c, M, N, K, blocks, num_warps=8, num_stages=4)

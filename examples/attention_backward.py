@@ -65,11 +65,11 @@ def attention_backward(
         T.clear(dV_acc)
         first_tile = T.max(key - past, 0) // block_M if causal else 0
         for step in T.Pipelined(first_tile * group, q_tiles * group, num_stages=stages):
-            query, head = step // group * block_M, kv_head * group + step % group
-            T.copy(Q[b, query : query + block_M, head, :], Q_tile)
-            T.copy(dOut[b, query : query + block_M, head, :], dOut_tile)
-            T.copy(Lse[b, head, query], lse)
-            T.copy(Delta[b, head, query], delta)
+            query, q_head = step // group * block_M, kv_head * group + step % group
+            T.copy(Q[b, query : query + block_M, q_head, :], Q_tile)
+            T.copy(dOut[b, query : query + block_M, q_head, :], dOut_tile)
+            T.copy(Lse[b, q_head, query], lse)
+            T.copy(Delta[b, q_head, query], delta)
 
             T.gemm(K_tile, Q_tile, scores, transpose_B=True, clear_accum=True, policy=by_rows)
             T.gemm(V_tile, dOut_tile, dweights, transpose_B=True, clear_accum=True, policy=by_rows)
@@ -87,7 +87,7 @@ def attention_backward(
             T.copy(dscores, dscores_shared)
             T.gemm(dscores_shared, K_tile, dQ_acc, transpose_A=True, clear_accum=True)
             T.gemm(dscores, Q_tile, dK_acc, policy=by_rows)
-            T.atomic_add(dQ_sum[b, head, query, 0], dQ_acc)
+            T.atomic_add(dQ_sum[b, q_head, query, 0], dQ_acc)
 
         for j, d in T.Parallel(block_N, dim):
             dK_acc[j, d] *= dim**-0.5
@@ -113,11 +113,11 @@ def reference(Q, K, V, Out, dOut, causal):
     return [gradient.transpose(1, 2) for gradient in gradients]
 
 
-def check(run=launch, batch=1, q_len=152, kv_len=200, heads=4, kv_heads=2, dim=64, causal=True):
+def check(run=launch, batch=1, q_len=152, kv_len=200, heads=4, kv_heads=2, dim=64, causal=True, **tiling):
     Q, dOut = random(2, batch, q_len, heads, dim, dtype=torch.bfloat16)
     K, V = random(2, batch, kv_len, kv_heads, dim, dtype=torch.bfloat16)
     Out, Lse = run(attention, Q, K, V, causal, with_lse=True)
-    results = run(attention_backward, Q, K, V, Out, Lse, dOut, causal)
+    results = run(attention_backward, Q, K, V, Out, Lse, dOut, causal, **tiling)
     for result, expected in zip(results, reference(Q, K, V, Out, dOut, causal)):
         assert_close(result, expected, through=torch.bfloat16)
 

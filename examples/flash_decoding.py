@@ -97,12 +97,12 @@ def cache_mask(lengths, capacity):
     return torch.arange(capacity) < lengths[:, None, None, None]
 
 
-def check(run=launch, lengths=(500, 1, 130), heads=12, kv_heads=2, dim=128, splits=3):
+def check(run=launch, lengths=(500, 1, 130), heads=12, kv_heads=2, dim=128, splits=3, **tiling):
     batch, capacity, lengths = len(lengths), max(lengths), torch.tensor(lengths, dtype=torch.int32)
     Q = random(batch, heads, dim, dtype=torch.bfloat16)
     K, V = random(2, batch, capacity, kv_heads, dim, dtype=torch.bfloat16)
     expected = reference(Q[:, None], K, V, cache_mask(lengths, capacity))[:, 0]
-    assert_close(run(flash_decoding, Q, K, V, lengths, splits), expected, through=torch.bfloat16)
+    assert_close(run(flash_decoding, Q, K, V, lengths, splits, **tiling), expected, through=torch.bfloat16)
 
 
 def main():

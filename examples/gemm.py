@@ -1,7 +1,10 @@
-"""Matrix products as plain tile programs. They run on the GPU if there is one, and in the simulator otherwise."""
+"""Matrix products as plain tile programs."""
+
+import torch
 
 import tilec
 import tilec.language as T
+from checking import assert_close, launch, random, report
 
 
 @tilec.jit
@@ -54,25 +57,15 @@ def linear_relu(X, W, bias, dtype=T.float16, block_M=128, block_N=128, block_K=6
     return Y
 
 
-def main():
-    import torch
+def check(run=launch, M=200, N=264, K=136, **tiling):
+    A, B, W, bias = random(M, K), random(K, N), random(N, K), random(N)
+    assert_close(run(matmul, A, B, **tiling), A.double() @ B.double())
+    assert_close(run(linear_relu, A, W, bias), torch.relu(A.double() @ W.double().T + bias))
 
-    on_gpu = torch.cuda.is_available()
-    # No size is a multiple of its tile.
-    M, N, K = (2000, 3000, 1000) if on_gpu else (200, 264, 136)
-    A, B, W, bias = (
-        torch.randn(shape, dtype=torch.float16, device="cuda" if on_gpu else "cpu")
-        for shape in [(M, K), (K, N), (N, K), (N,)]
-    )
-    for function, inputs, expected in [
-        (matmul, (A, B), A.float() @ B.float()),
-        (linear_relu, (A, W, bias), torch.relu(A.float() @ W.float().T + bias)),
-    ]:
-        result = function(*inputs) if on_gpu else function.simulate(*inputs)
-        torch.testing.assert_close(result.float(), expected, rtol=2e-3, atol=2e-2)
-        print(
-            f"{function.__name__} at {M} x {N} x {K} matches PyTorch {'on the GPU' if on_gpu else 'in the simulator'}"
-        )
+
+def main():
+    check()
+    report("GEMM")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A matrix product of 8-bit floats, with a scale for each row of either operand."""
+"""A matrix product of 8-bit floats, with a scale for either operand, or for each of its rows."""
 
 import torch
 
@@ -9,14 +9,24 @@ from checking import assert_close, launch, random, report
 
 @tilec.jit
 def matmul_fp8(
-    A, B, A_scale, B_scale, dtype=T.float8_e4m3fn, block_M=128, block_N=256, block_K=128, stages=4, threads=256
+    A,
+    B,
+    A_scale,
+    B_scale,
+    by_rows=True,
+    dtype=T.float8_e4m3fn,
+    block_M=128,
+    block_N=256,
+    block_K=128,
+    stages=4,
+    threads=256,
 ):
     """C = (A * A_scale) @ (B * B_scale).T in bfloat16. The matrix instructions want K last in both 8-bit operands."""
     M, N, K = T.const("M, N, K")
     A: T.Tensor((M, K), dtype)
     B: T.Tensor((N, K), dtype)
-    A_scale: T.Tensor((M,), T.float32)
-    B_scale: T.Tensor((N,), T.float32)
+    A_scale: T.Tensor((M if by_rows else 1,), T.float32)
+    B_scale: T.Tensor((N if by_rows else 1,), T.float32)
     C = T.empty((M, N), T.bfloat16)
 
     with T.Kernel(T.ceildiv(N, block_N), T.ceildiv(M, block_M), threads=threads) as (bx, by):
@@ -31,17 +41,17 @@ def matmul_fp8(
             T.copy(B[bx * block_N, k * block_K], B_tile)
             T.gemm(A_tile, B_tile, acc, transpose_B=True)
         for i, j in T.Parallel(block_M, block_N):
-            acc[i, j] *= A_scale[by * block_M + i] * B_scale[bx * block_N + j]
+            acc[i, j] *= A_scale[by * block_M + i if by_rows else 0] * B_scale[bx * block_N + j if by_rows else 0]
         T.copy(acc, C[by * block_M, bx * block_N])
     return C
 
 
-def check(run=launch, M=136, N=264, K=304, **tiling):
+def check(run=launch, M=136, N=264, K=304, by_rows=True, **tiling):
     A, B = random(M, K, dtype=torch.float8_e4m3fn), random(N, K, dtype=torch.float8_e4m3fn)
-    A_scale, B_scale = torch.rand(M) + 0.5, torch.rand(N) + 0.5
+    A_scale, B_scale = (torch.rand(rows if by_rows else 1) + 0.5 for rows in (M, N))
     expected = (A.double() * A_scale[:, None]) @ (B.double() * B_scale[:, None]).T
     # The fp8 instructions keep about 14 bits of a running sum, so after a few steps it is as good as a float16.
-    assert_close(run(matmul_fp8, A, B, A_scale, B_scale, **tiling), expected, through=torch.float16)
+    assert_close(run(matmul_fp8, A, B, A_scale, B_scale, by_rows, **tiling), expected, through=torch.float16)
 
 
 def main():

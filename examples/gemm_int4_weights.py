@@ -46,10 +46,11 @@ def dequantize(W, scales, group):
     return (codes.to(scales.dtype) - 8) * scales.repeat_interleave(group, 1)[:, : codes.shape[1]]
 
 
-def check(run=launch, M=5, N=100, K=1408, group=128):
+def check(run=launch, M=5, N=100, K=1408, group=128, **tiling):
     X, W = random(M, K), torch.randint(256, (N, K // 2), dtype=torch.uint8)
     scales = random(N, -(-K // group)) / 8
-    assert_close(run(matmul_int4_weights, X, W, scales, group), X.double() @ dequantize(W, scales, group).double().T)
+    expected = X.double() @ dequantize(W, scales, group).double().T
+    assert_close(run(matmul_int4_weights, X, W, scales, group, **tiling), expected)
 
 
 def main():

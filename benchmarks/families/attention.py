@@ -1,53 +1,51 @@
-"""Attention forward in bfloat16, from the plain tile program in examples/, beside cuDNN (medians, L2 flushed)."""
+"""Attention forward in bfloat16 over 16384 tokens of width 2048, beside cuDNN and Triton."""
 
 import functools
 import itertools
-import statistics
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from measure import device_seconds, example, mismatch
+import tunings
+from contest import Contest
 
 NEEDS_GPU = True
+HAS_MEAN = True
 TOKENS, WIDTH = 16384, 2048
-
-# block_M, block_N, stages and threads, by head size.
-CONFIGS = {
-    64: [(192, 128, 2, 384), (128, 128, 2, 256), (128, 256, 2, 256)],
-    128: [(128, 128, 2, 256), (128, 176, 2, 256)],
-}
+CASES = list(itertools.product((64, 128), (2048, 4096, 8192, 16384), (False, True)))
 
 
-def _cudnn(Q, K, V, causal):
+def cudnn(Q, K, V, causal):
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
         heads_first = (tensor.transpose(1, 2) for tensor in (Q, K, V))
         return torch.nn.functional.scaled_dot_product_attention(*heads_first, is_causal=causal).transpose(1, 2)
 
 
-def _measure(dim, length, causal):
-    attention = example("attention").attention
-    Q, K, V = torch.randn(3, TOKENS // length, length, WIDTH // dim, dim, dtype=torch.bfloat16, device="cuda")
-    functions = {"cuDNN": functools.partial(_cudnn, Q, K, V, causal)}
-    expected, row = functions["cuDNN"]().float(), {"dim": dim, "length": length, "causal": causal}
-    for config in CONFIGS[dim]:
-        tiles = dict(zip(("block_M", "block_N", "stages", "threads"), config))
-        functions[config] = functools.partial(attention.compile(Q, K, V, causal, **tiles), Q, K, V)
-        if error := mismatch(functions[config](), expected, 2 * torch.finfo(Q.dtype).eps):
-            return {**row, "error": error}
-    seconds = device_seconds(functions, rounds=15, warmup_rounds=2)
-    best = min(CONFIGS[dim], key=seconds.get)
-    operations = 4 * TOKENS * length * WIDTH / (2 if causal else 1)
-    return {
-        **row,
-        "tile": "{}x{}".format(*best),
-        "TFLOPS": operations / seconds[best] / 1e12,
-        "of cuDNN": seconds["cuDNN"] / seconds[best],
-    }
+def operand(dim, length):
+    return (TOKENS // length, length, WIDTH // dim, dim), torch.bfloat16
 
 
-def run(options):
-    rows = [_measure(*case) for case in itertools.product((64, 128), (2048, 4096, 8192, 16384), (False, True))]
-    yield from rows
-    if not any("error" in row for row in rows):
-        yield {"tile": "geometric mean", "of cuDNN": statistics.geometric_mean(row["of cuDNN"] for row in rows)}
+def _peers(Q, K, V, causal):
+    from triton_attention import triton_attention
+
+    peers = {"cuDNN": functools.partial(cudnn, Q, K, V, causal)}
+    if torch.cuda.get_device_capability() == (9, 0):
+        peers["Triton"] = triton_attention(Q, K, V, causal)
+    return peers
+
+
+def contests():
+    return [
+        Contest(
+            {"dim": dim, "length": length, "causal": causal},
+            "attention.attention",
+            [operand(dim, length)] * 3,
+            {"causal": causal},
+            tunings.ATTENTION[dim],
+            functools.partial(_peers, causal=causal),
+            functools.partial(cudnn, causal=causal),
+            2 * torch.finfo(torch.bfloat16).eps,
+            4 * TOKENS * length * WIDTH / (2 if causal else 1),
+        )
+        for dim, length, causal in CASES
+    ]

@@ -1,61 +1,89 @@
-"""Cold compilation to a cubin, of a kernel that repeats a usual body, to show that time and memory grow linearly."""
+"""Compilation to a cubin for sm_90a with empty caches, beside Triton and TileLang, each in a new process.
+
+"first" is the process's first kernel, after its imports; "next" is the same source with other sizes. "from disk" is the
+first kernel of one more process, which finds it in the cache.
+"""
 
 import multiprocessing
-import resource
+import os
+import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
-import tilec
-import tilec.language as T
+import torch
+
+from sources import COMPILERS, compile_example, example
 
 NEEDS_GPU = False
 
 
-def layers(count):
-    """Each layer has buffers of its own, a pipelined gemm, a row softmax and a store."""
-
-    @T.macro
-    def layer(X, W, Y, number):
-        x, w = T.alloc_shared((64, 32), T.float16), T.alloc_shared((32, 64), T.float16)
-        acc = T.alloc_fragment((64, 64), T.float32)
-        top, total = T.alloc_fragment(64, T.float32), T.alloc_fragment(64, T.float32)
-        T.clear(acc)
-        for k in T.Pipelined(8, num_stages=2):
-            T.copy(X[0, k * 32], x)
-            T.copy(W[number, k * 32, 0], w)
-            T.gemm(x, w, acc)
-        T.reduce_max(acc, top)
-        for i, j in T.Parallel(64, 64):
-            acc[i, j] = T.exp2(acc[i, j] - top[i])
-        T.reduce_sum(acc, total)
-        for i, j in T.Parallel(64, 64):
-            Y[number, i, j] = acc[i, j] / total[i]
-
-    @T.prim_func
-    def network(
-        X: T.Tensor((64, 256), T.float16),
-        W: T.Tensor((count, 256, 64), T.float16),
-        Y: T.Tensor((count, 64, 64), T.float32),
-    ):
-        with T.Kernel(1):
-            for number in list(range(count)):
-                layer(X, W, Y, number)
-
-    return network
+def _tile_compiler(compiler, kernel):
+    os.environ["TILEC_TARGET"] = "sm_90a"
+    example(kernel, compiler)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    shapes = {"gemm": [(4096, 4096)] * 2, "attention": [(4, 4096, 16, 128)] * 3}[kernel]
+    tensors = [torch.empty(shape, dtype=torch.bfloat16, device=device) for shape in shapes]
+    path, options = (
+        ("gemm.matmul", {"dtype": "bfloat16"}) if kernel == "gemm" else ("attention.attention", {"causal": True})
+    )
+    # Halving the first dimension gives another kernel.
+    return lambda again: compile_example(
+        path,
+        compiler,
+        [t[: len(t) >> (again and (n == 0 or kernel != "gemm"))] for n, t in enumerate(tensors)],
+        options,
+    )
 
 
-def _compile(count):
-    tilec.disable_cache()
-    tilec.compile(layers(1), target="sm_90a")
-    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
-    tilec.compile(layers(count), target="sm_90a")
-    seconds = time.perf_counter() - start
-    grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
-    return {"length": count, "seconds": seconds, "seconds per length": seconds / count, "MiB more than at 1": grown}
+def _triton(kernel):
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    from triton_attention import attention_kernel
+    from triton_gemm import persistent_kernel
+
+    def compile_(again):
+        if kernel == "gemm":
+            function, boxes, stages = persistent_kernel, {"a": "128,64", "b": "64,256", "c": "128,128"}, 4
+            scalars, constants = dict.fromkeys("MNK", "i32"), {"BLOCKS": 132 - again}
+        else:
+            function, boxes, stages = attention_kernel, dict.fromkeys(["q", "k", "v", "out"], "128,128"), 2
+            scalars, constants = {"length": "i32", "scale": "fp32"}, {"DIM": 128, "CAUSAL": 1 + again}
+        signature = {name: f"tensordesc<bf16[{box}]>" for name, box in boxes.items()} | scalars
+        source = triton.compiler.ASTSource(function, signature | dict.fromkeys(constants, "constexpr"), constants)
+        triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": 8, "num_stages": stages})
+
+    return compile_
+
+
+def _seconds(compiler, kernel, cache, count):
+    for name in ("TILEC_CACHE_DIR", "TILELANG_CACHE_DIR", "TRITON_CACHE_DIR"):
+        os.environ[name] = cache
+    compile_, times = _triton(kernel) if compiler == "triton" else _tile_compiler(compiler, kernel), []
+    for again in range(count):
+        start = time.perf_counter()
+        compile_(again)
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def _in_new_process(*arguments):
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as process:
+        return process.submit(_seconds, *arguments).result()
+
+
+def _measure(compiler, kernel):
+    with tempfile.TemporaryDirectory() as cache:
+        (first, later), (cached,) = (
+            _in_new_process(compiler, kernel, cache, 2),
+            _in_new_process(compiler, kernel, cache, 1),
+        )
+    return {"kernel": kernel, "compiler": compiler, "first, s": first, "next, s": later, "from disk, ms": cached * 1e3}
 
 
 def run(options):
-    for count in (1, 2, 5, 10):
-        # Peak memory only rises, so each length needs a process of its own.
-        with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as process:
-            yield process.submit(_compile, count).result()
+    compilers = ["triton", *(COMPILERS if torch.cuda.is_available() else ["tilec"])]
+    cases = [(compiler, kernel) for kernel in ("gemm", "attention") for compiler in compilers]
+    # A compilation keeps to one core, so a large machine measures several at once.
+    with ThreadPoolExecutor(max(os.cpu_count() // 3, 1)) as threads:
+        yield from threads.map(lambda case: _measure(*case), cases)

@@ -1,62 +1,42 @@
-"""Square matrix products from a plain tile program, beside cuBLAS and Triton (medians, L2 flushed)."""
-
-import functools
-import itertools
+"""Matrix products of 16-bit floats, beside cuBLAS and Triton."""
 
 import torch
 
-import tilec
-from measure import device_seconds, mismatch
-from tile_gemm import tile_gemm
+import tunings
+from contest import Contest
 
 NEEDS_GPU = True
+HAS_MEAN = True
+SHAPES = [
+    *((size,) * 3 for size in (2048, 4096, 8192)),
+    *((M, N, K) for M in (128, 1024, 8192) for N, K in ((14336, 4096), (4096, 14336))),
+]
 
-# block_M, block_N, block_K, stages, threads
-CONFIGS = [(128, 256, 64, 4, 256), (256, 128, 64, 4, 256), (128, 128, 64, 5, 256)]
 
-
-def _candidates(A, B, C, dtype, options):
-    """Yields each candidate's row, and its function unless it has none."""
+def _peers(A, B):
     from triton_gemm import triton_gemm
 
-    yield {"kernel": "cuBLAS"}, lambda: torch.matmul(A, B, out=C)
-    if torch.cuda.get_device_capability() >= (9, 0):
-        yield {"kernel": "Triton"}, triton_gemm(A, B, C, persistent=False)
-        yield {"kernel": "Triton persistent"}, triton_gemm(A, B, C, persistent=True)
-    for config, without in [*((config, "") for config in CONFIGS), *((CONFIGS[0], off) for off in options.without)]:
-        row = {"kernel": "tilec {}x{}x{}, {} stages".format(*config) + (f", without {without}" if without else "")}
-        program = tile_gemm(*C.shape, A.shape[1], dtype, *config)
-        try:
-            kernel = tilec.compile(program, pass_configs={"tilec.disable": without.split(",")})
-        except tilec.CompileError as error:
-            yield {**row, "error": error.message}, None
-            continue
-        (used,) = kernel.resources.values()
-        row.update(registers=used.registers, spilled=used.spilled_bytes, local=used.local_bytes)
-        yield row, functools.partial(kernel, A, B, C)
+    C = torch.empty(len(A), B.shape[1], dtype=A.dtype, device=A.device)
+    peers = {"cuBLAS": lambda: torch.matmul(A, B, out=C)}
+    # Triton's kernel has large tiles, so it would be no yardstick for thin products.
+    if torch.cuda.get_device_capability() == (9, 0) and len(A) > 128:
+        peers["Triton"] = triton_gemm(A, B, C)
+    return peers
 
 
-def run(options):
-    for dtype, size in itertools.product(("bfloat16", "float16"), (4096, 8192)):
-        A, B, C = torch.randn(3, size, size, dtype=getattr(torch, dtype), device="cuda")
-        expected = A.float() @ B.float()
-        rows, functions = [], {}
-        for row, function in _candidates(A, B, C, dtype, options):
-            rows.append(row)
-            if function:
-                C.fill_(torch.nan)
-                function()
-                if error := mismatch(C, expected, 2 * torch.finfo(C.dtype).eps):
-                    row["error"] = error
-                else:
-                    functions[row["kernel"]] = function
-        seconds = device_seconds(functions)
-        for row in rows:
-            figures = {}
-            if taken := seconds.get(row["kernel"]):
-                figures = {
-                    "ms": taken * 1e3,
-                    "TFLOPS": 2 * size**3 / taken / 1e12,
-                    "of cuBLAS": seconds["cuBLAS"] / taken,
-                }
-            yield {"dtype": dtype, "size": size, "kernel": row["kernel"], **figures, **row}
+def contests():
+    return [
+        Contest(
+            {"dtype": dtype, "M": M, "N": N, "K": K},
+            "gemm.matmul",
+            [((M, K), getattr(torch, dtype)), ((K, N), getattr(torch, dtype))],
+            {"dtype": dtype},
+            tunings.THIN_GEMM if M <= 128 else tunings.LARGE_GEMM,
+            _peers,
+            lambda A, B: A.float() @ B.float(),
+            torch.finfo(getattr(torch, dtype)).eps,
+            2 * M * N * K,
+        )
+        for dtype in ("bfloat16", "float16")
+        for M, N, K in SHAPES
+    ]

@@ -28,7 +28,9 @@ CASES = [
     ("elementwise", {"N": 601}),
     ("flash_decoding", {}),
     ("fused_moe", {}),
+    ("gemm", {}),
     ("gemm_fp8", {}),
+    ("gemm_fp8", {"by_rows": False, "M": 50}),
     ("gemm_grouped", {}),
     ("gemm_int4_weights", {"M": 1}),
     ("gemm_int4_weights", {"M": 19, "K": 512, "group": 64}),
@@ -51,6 +53,7 @@ HOPPER_ONLY = {"gemm_specialized"}
 # The default tiles of these need more shared memory than sm_80 has.
 SM_80_OPTIONS = {
     "fused_moe": {"stages": 3},
+    "gemm": {"stages": 3},
     "gemm_fp8": {"M": 40, "N": 40, "block_M": 32, "block_N": 32},
     "mla_decoding": {"block_N": 32},
 }

@@ -1,0 +1,128 @@
+"""Races one kernel source, under each compiler and tuning, against a vendor's library and any other peers."""
+
+import functools
+import importlib
+import math
+import multiprocessing
+import statistics
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+
+import torch
+
+from measure import device_seconds, mismatch, poisoned_allocations
+from sources import COMPILERS, compile_example
+
+_NAMES = {"tilec": "tilec", "tilelang": "TileLang"}
+
+
+@dataclass
+class Contest:
+    """`shapes` has the shape and dtype of each tensor argument, and `fill` may replace their random contents.
+
+    `peers(*tensors)` gives functions by name, the yardstick first. `expected(*tensors)` gives what to match, within
+    `tolerance` of the largest element. `work` is in operations or bytes; `peer_work` is the peers', if it differs.
+    """
+
+    row: dict
+    kernel: str
+    shapes: list
+    options: dict
+    tunings: list
+    peers: Callable
+    expected: Callable
+    tolerance: float
+    work: float
+    unit: str = "TFLOPS"
+    peer_work: float | None = None
+    fill: Callable = field(default=lambda *tensors: None)
+
+    def entries(self, options):
+        """Yields a name, a compiler, a tuning and the switches to turn off."""
+        for tuning in self.tunings:
+            yield from ((_NAMES[compiler], compiler, tuning, ()) for compiler in COMPILERS)
+            yield from ((f"no {off}", "tilec", tuning, off.split(",")) for off in options.without)
+
+    def compile(self, tensors, compiler, tuning, without):
+        return compile_example(self.kernel, compiler, tensors, self.options | tuning, without)
+
+    def empty_tensors(self):
+        return [torch.empty(shape, dtype=dtype, device="cuda") for shape, dtype in self.shapes]
+
+
+def _fill_disk_cache(family, number, entry):
+    contest = importlib.import_module(family).contests()[number]
+    contest.compile(contest.empty_tensors(), *entry[1:])
+
+
+def compile_ahead(families, options):
+    """Compiles on all cores. A failure here shows again when the kernel is wanted."""
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        for family in families:
+            for number, contest in enumerate(family.contests()):
+                for entry in contest.entries(options):
+                    pool.submit(_fill_disk_cache, family.__name__, number, entry)
+
+
+def _listed(results):
+    return list(results) if isinstance(results, (list, tuple)) else [results]
+
+
+def _fault(function, expected, tolerance):
+    with poisoned_allocations():
+        results = _listed(function())
+    return next(filter(None, (mismatch(got, wanted, tolerance) for got, wanted in zip(results, expected))), None)
+
+
+def _undeclared_bytes(kernel, tensors):
+    """Device memory that a call takes beyond its outputs and workspaces."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+    results = _listed(kernel(*tensors))
+    workspaces = [each for each in kernel.signature.parameters if each.kind == "workspace"]
+    declared = sum(each.nbytes for each in results)
+    declared += sum(math.prod(each.shape) * getattr(torch, each.dtype).itemsize for each in workspaces)
+    return torch.cuda.memory_stats()["requested_bytes.all.peak"] - before - declared
+
+
+def race(contest, options):
+    """The contest's row: tilec's speed, and its ratio to each peer's."""
+    tensors = contest.empty_tensors()
+    for tensor in tensors:
+        tensor.copy_(torch.randn(tensor.shape, device="cuda") if tensor.is_floating_point() else tensor.random_())
+    contest.fill(*tensors)
+    peers, expected = contest.peers(*tensors), _listed(contest.expected(*tensors))
+    functions, kernels, notes = {(name, 0): peer for name, peer in peers.items()}, {}, {}
+    for number, (name, compiler, tuning, without) in enumerate(contest.entries(options)):
+        try:
+            kernel = contest.compile(tensors, compiler, tuning, without)
+            fault = _fault(functools.partial(kernel, *tensors), expected, contest.tolerance)
+        except Exception as error:
+            fault = f"fails: {str(error).strip().splitlines()[0][:60]}"
+        if fault and compiler == "tilec":
+            return {**contest.row, "error": fault}
+        if fault:
+            notes[f"of {name}"] = fault
+        else:
+            functions[name, number], kernels[name, number] = functools.partial(kernel, *tensors), (kernel, tuning)
+    seconds = device_seconds(functions)
+    best = {name: min((key for key in seconds if key[0] == name), key=seconds.get) for name, _ in seconds}
+    taken, (kernel, tuning) = seconds[best["tilec"]], kernels[best.pop("tilec")]
+    scale = contest.work / (contest.peer_work or contest.work)
+    return {
+        **contest.row,
+        "tuning": "/".join(map(str, tuning.values())),
+        contest.unit: contest.work / taken / 1e12,
+        **notes,
+        **{f"of {name}": seconds[key] / taken * (scale if name in peers else 1) for name, key in best.items()},
+        "local bytes": max(each.local_bytes for each in kernel.resources.values()),
+        "undeclared bytes": _undeclared_bytes(kernel, tensors),
+    }
+
+
+def with_mean(rows):
+    """The rows, and the geometric mean of each ratio that all of them have."""
+    ratios = [name for name in rows[0] if name.startswith("of ") and all(type(r.get(name)) is float for r in rows)]
+    means = {name: statistics.geometric_mean(row[name] for row in rows) for name in ratios}
+    return [*rows, {"tuning": "geometric mean", **means}]
