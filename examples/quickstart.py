@@ -40,7 +40,8 @@ def torch_with_gpu():
 
 def main():
     A, B = np.random.default_rng(0).standard_normal((2, 256, 256)).astype(np.float16)
-    kernel = matmul.compile(A, B)
+    # With no target named, NumPy arrays would get native code for the CPU.
+    kernel = tilec.compile(matmul.get_tir(A, B), target="cuda")
     for name, used in kernel.resources.items():
         print(
             f"Compiled {name} for {kernel.target.name}: {used.registers} registers, {used.spilled_bytes} bytes spilled."

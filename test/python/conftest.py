@@ -1,5 +1,6 @@
-"""The `full` and `gpu` markers, a fixed seed, and the count of comparisons between GPU and simulator."""
+"""The `full` and `gpu` markers, the default target, a fixed seed, and the count of GPU-simulator comparisons."""
 
+import os
 from collections import Counter
 
 import pytest
@@ -12,6 +13,8 @@ import tilec
 torch.set_num_threads(1)
 # A test of the compiler must run the compiler.
 tilec.disable_cache()
+# A test that names no target is of NVIDIA's code, on the GPU or in the simulator, wherever its tensors are.
+os.environ.setdefault("TILEC_TARGET", "cuda")
 
 
 def pytest_addoption(parser):

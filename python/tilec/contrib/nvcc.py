@@ -8,8 +8,8 @@ from tilec.runtime.devices import choose_target
 
 
 def get_target_compute_version(target: Any = None) -> str:
-    """The compute capability of a target, or of the default one, such as "9.0"."""
-    major, minor = divmod(choose_target(target).capability, 10)
+    """The compute capability of a target, or of the default GPU, such as "9.0"."""
+    major, minor = divmod(choose_target(target, simulated=True).capability, 10)
     return f"{major}.{minor}"
 
 

@@ -133,12 +133,12 @@ def shrink(program, failure):
             return program, failure
 
 
-def try_seed(seed):
+def try_seed(seed, target=None):
     """The first program of a seed that is meaningful and fits, its features, and its failure if any."""
     features = Counter()
     for attempt in itertools.count():
         draft = write_program(f"{seed}.{attempt}")
-        program = Program(draft.source(), draft.target, draft.n)
+        program = Program(draft.source(), target or draft.target, draft.n)
         try:
             failure = check(program)
         except (Meaningless, TooLarge) as reason:
@@ -165,6 +165,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--programs", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--target", help="compile every program for this target, and not for one of its own")
     parser.add_argument("--shrink", action="store_true", help="cut each failing program down before printing it")
     parser.add_argument("--ptxas", action="store_true", help="also assemble each program")
     arguments = parser.parse_args()
@@ -175,7 +176,7 @@ def main():
     features, failures, start = Counter(), Counter(), time.process_time()
     with contextlib.nullcontext() if arguments.ptxas else without_ptxas():
         for seed in range(arguments.seed, arguments.seed + arguments.programs):
-            program, used, failure = try_seed(seed)
+            program, used, failure = try_seed(seed, arguments.target)
             features += used
             if failure is not None:
                 failures[failure.kind] += 1

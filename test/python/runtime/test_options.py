@@ -16,7 +16,8 @@ def test_the_order_in_which_a_target_is_chosen(spec, monkeypatch):
     monkeypatch.delenv("TILEC_TARGET", raising=False)
     monkeypatch.setattr(launcher, "target_of", ["sm_80", "sm_86"].__getitem__)
     monkeypatch.setattr(launcher, "current_device", lambda: None)
-    assert choose_target(spec).name == "sm_90a"
+    assert choose_target(spec).name == ("cpu" if spec in (None, "auto") else "sm_90a")
+    assert choose_target(spec, simulated=True).name == "sm_90a"
     monkeypatch.setattr(launcher, "current_device", lambda: 0)
     assert choose_target(spec).name == "sm_80"
     assert choose_target(spec, Device(2, 1)).name == "sm_86"

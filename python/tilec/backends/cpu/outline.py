@@ -1,0 +1,40 @@
+"""Turns each kernel into a function that runs one block, and drops the host's part of the program."""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+from tilec._mlir import ir
+from tilec.ir.attributes import int_attr, set_attr
+from tilec.ir.diagnostics import PassError
+from tilec.ir.structure import Op, body_of, walk
+from tilec.target import Target
+from tilec.transforms.outline_kernels import outline
+from tilec.transforms.passes import module_pass
+
+
+def set_signature(function: Op, result: str = "void") -> None:
+    """Makes a function's type say what its arguments have become."""
+    types = ", ".join(str(argument.type) for argument in body_of(function).arguments)
+    set_attr(function, "function_type", ir.TypeAttr.get(ir.Type.parse(f"!llvm.func<{result} ({types})>")))
+
+
+def _no_descriptor(op: Op) -> NoReturn:
+    raise PassError(op, "the cpu target has no copy engine")
+
+
+@module_pass("tile-cpu-outline")
+def outline_kernels(module: Op, target: Target) -> None:
+    """Turns each kernel into a function, with the plan of its launch."""
+    for kernel in walk(module, "tile.kernel"):
+        with kernel.location:
+            function = outline(kernel, _no_descriptor, {})
+        for op in walk(function, "llvm.load", "llvm.store", "llvm.atomicrmw", "llvm.fence"):
+            # LLVM would take a scope that the processor lacks for one that needs no ordering.
+            set_attr(op, "syncscope", None)
+            moved = op.operands[0] if op.name == "llvm.store" else op.result if op.name == "llvm.load" else None
+            if moved is not None and isinstance(moved.type, ir.VectorType):
+                # A vector may start at any element.
+                set_attr(op, "alignment", int_attr(moved.type.element_type.width // 8))
+    for program in walk(module, "func.func"):
+        program.erase()

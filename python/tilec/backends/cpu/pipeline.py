@@ -1,0 +1,75 @@
+"""The passes from traced Tile IR to the LLVM dialect, in order."""
+
+from __future__ import annotations
+
+from tilec.transforms.check_limits import check_sizes, check_unrolling
+from tilec.transforms.expand_copies import expand_copies
+from tilec.transforms.fuse_clears import fuse_clears
+from tilec.transforms.guard_bounds import guard_bounds
+from tilec.transforms.lower_memory import lower_memory
+from tilec.transforms.lower_narrow_floats import lower_narrow_floats
+from tilec.transforms.mask_loads import mask_loads
+from tilec.transforms.narrow_threads import narrow_threads
+from tilec.transforms.order_blocks import order_blocks
+from tilec.transforms.pack_elements import pack_elements
+from tilec.transforms.passes import CLEAN_UP, upstream
+from tilec.transforms.select_gemms import select_gemms
+from tilec.transforms.simplify_division import simplify_division
+
+from .build_entries import build_entries
+from .drop_gpu_features import drop_gpu_features
+from .localize_tiles import localize_tiles
+from .loop_threads import loop_threads
+from .lower_gemms import lower_gemms
+from .lower_halves import lower_halves
+from .lower_integers import lower_integers
+from .lower_math import lower_math
+from .lower_messages import lower_messages
+from .lower_parallel import lower_parallel
+from .lower_reductions import lower_reductions
+from .outline import outline_kernels
+from .privatize import privatize
+from .shape_addresses import shape_addresses
+from .simplify_control import simplify_control
+
+# Canonicalization may give a loop results, which the passes over threads do not take.
+_MERGE_EQUALS = upstream("cse")
+
+PASSES = (
+    # Restructure, while ops are whole tiles.
+    check_sizes,
+    simplify_division,
+    _MERGE_EQUALS,
+    narrow_threads,
+    drop_gpu_features,
+    order_blocks,
+    fuse_clears,
+    mask_loads,
+    # Turn every tile op into a parallel loop.
+    select_gemms,
+    lower_gemms,
+    lower_reductions,
+    expand_copies,
+    _MERGE_EQUALS,
+    # Turn the code of many threads into the code of one.
+    simplify_control,
+    privatize,
+    loop_threads,
+    localize_tiles,
+    CLEAN_UP,
+    guard_bounds,
+    lower_parallel,
+    # Convert to LLVM.
+    lower_messages,
+    pack_elements,
+    check_unrolling,
+    lower_memory,
+    shape_addresses,
+    lower_narrow_floats,
+    outline_kernels,
+    lower_halves,
+    lower_integers,
+    lower_math,
+    upstream("cse,convert-scf-to-cf,convert-to-llvm,reconcile-unrealized-casts"),
+    build_entries,
+)

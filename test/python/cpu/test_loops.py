@@ -1,0 +1,121 @@
+"""Parallel loops, gemms and reductions as vector code, and the scalar paths beside them."""
+
+import re
+
+import pytest
+import torch
+
+import tilec.language as T
+from cpu.natively import run
+from harness import poisoned, random
+from language.running import assert_equal
+from tilec.backends.cpu import gemm
+from tilec.backends.cpu.gemm.vectors import VectorGemm
+
+
+@pytest.mark.parametrize(("dtype", "stored"), [("float32", "float"), ("bfloat16", "i16")])
+def test_a_guarded_loop_runs_on_vectors_and_stays_in_bounds(dtype, stored):
+    def body(A, Out):
+        for i, j in T.Parallel(4, 128):
+            Out[T.get_block_binding(1) * 4 + i, T.get_block_binding(0) * 128 + j] = T.exp(
+                A[T.get_block_binding(1) * 4 + i, T.get_block_binding(0) * 128 + j - 3]
+            )
+
+    A, room = random((7, 203), dtype), poisoned((9, 203), dtype)
+    kernel = run(body, A, room[:7], grid=(2, 2))
+    torch.testing.assert_close(room[:7], torch.nn.functional.pad(A, (3, -3)).exp())
+    assert room[7:].isnan().all()
+    assert re.search(rf"store <\d+ x {stored}>", kernel.asm["llir"])
+
+
+def test_iterations_that_depend_on_each_other_keep_their_order():
+    def body(A):
+        tile = T.alloc_shared((256,), T.int32)
+        T.copy(A, tile)
+        for i in T.Parallel(255):
+            tile[i + 1] += tile[i]
+        T.copy(tile, A)
+
+    A = random(256, "int32")
+    expected = A.cumsum(0)
+    run(body, A)
+    assert_equal(A, expected)
+
+
+def test_an_index_that_wraps_round_is_not_taken_for_a_straight_run():
+    def body(A, B):
+        tile, other = T.alloc_shared((8, 16), T.int32), T.alloc_fragment((64, 16), T.int32)
+        T.copy(A, tile)
+        T.copy(B, other)
+        for i, j in T.Parallel(8, 16):
+            tile[i, (j + 1) % 16] = (tile[i, (j + 1) % 16] + other[j * 2 % 64, j]) % 19
+        T.copy(tile, A)
+
+    A, B, j = random((8, 16), "int32"), random((64, 16), "int32"), torch.arange(16)
+    expected = (A + B[j * 2, j].roll(1)) % 19
+    run(body, A, B)
+    assert_equal(A, expected)
+
+
+def _product(shape, dtype, result, flip_a, flip_b):
+    (m, n, k), is_float = shape, "float" in dtype
+
+    def body(A, B, C):
+        left, right = T.alloc_shared(A.shape, dtype), T.alloc_fragment(B.shape, dtype)
+        acc = T.alloc_fragment((m, n), result)
+        T.copy(A, left)
+        T.copy(B, right)
+        T.copy(C, acc)
+        for trip in T.serial(3):
+            T.gemm(left, right, acc, transpose_A=flip_a, transpose_B=flip_b, clear_accum=trip == 1)
+        T.copy(acc, C)
+
+    A, B, C = random((m, k), dtype), random((k, n), dtype), random((m, n), result)
+    kernel = run(body, A.T.contiguous() if flip_a else A, B.T.contiguous() if flip_b else B, C)
+    expected, size = 2 * A.double() @ B.double(), 2 * A.double().abs() @ B.double().abs()
+    # Each of the two products is rounded to the result's dtype, after a sum in at least float32.
+    error = torch.finfo(C.dtype).eps + 2 * k * (2**-53 if result == "float64" else 2**-24) if is_float else 0
+    assert ((C.double() - expected).abs() <= error * size).all()
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "result", "flip_a", "flip_b"),
+    [
+        ((64, 64, 32), "float32", "float32", False, False),
+        ((13, 37, 19), "float32", "float32", True, True),
+        ((1, 1, 1), "float32", "float32", False, False),
+        ((20, 40, 27), "bfloat16", "float32", False, True),
+        ((16, 24, 16), "float16", "float16", True, False),
+        ((16, 17, 32), "float8_e4m3fn", "float32", False, True),
+        ((9, 48, 40), "int8", "int32", False, True),
+        ((7, 9, 8), "float64", "float64", False, False),
+    ],
+)
+@pytest.mark.parametrize("path", ["vector", "general"])
+def test_gemm(shape, dtype, result, flip_a, flip_b, path, monkeypatch):
+    if path == "general":
+        monkeypatch.setattr(gemm, "implementations", tuple)
+    kernel = _product(shape, dtype, result, flip_a, flip_b)
+    assert any("no matrix instruction" in text for _, _, text in kernel.remarks) == (path == "general")
+
+
+@pytest.mark.parametrize(("vector_bytes", "registers"), [(16, 16), (16, 32), (64, 32)], ids=["SSE", "NEON", "AVX-512"])
+def test_the_register_block_of_each_kind_of_processor(vector_bytes, registers, monkeypatch):
+    implementations = (VectorGemm(vector_bytes, registers),)
+    monkeypatch.setattr(gemm, "implementations", lambda: implementations)
+    _product((15, 90, 12), "float32", "float32", False, True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_reductions_along_each_axis(dtype, dim):
+    def body(A, Sums, Largest):
+        T.reduce_sum(A, Sums, dim=dim)
+        T.reduce_max(A, Largest, dim=dim)
+
+    A = random((3, 70, 301), dtype)
+    Sums, Largest = (poisoned(A.sum(dim).shape, dtype) for _ in range(2))
+    run(body, A, Sums, Largest)
+    torch.testing.assert_close(Sums, A.sum(dim, dtype=A.dtype))
+    assert_equal(Largest, A.amax(dim))
