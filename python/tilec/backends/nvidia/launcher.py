@@ -23,7 +23,9 @@ KIND = "cuda"
 DEVICE_TYPES = (2, 13)
 FALLBACK_TARGET = "sm_90a"
 
-_TARGETS_NEWEST_FIRST = {"sm_90a": 90, "sm_89": 89, "sm_86": 86, "sm_80": 80, "sm_75": 75, "sm_70": 70}
+_TARGETS_NEWEST_FIRST = {"sm_120a": 120, "sm_100a": 100, "sm_90a": 90} | {f"sm_{n}": n for n in (89, 86, 80, 75, 70)}
+# The tensor map type for padded 4-bit elements, which needs twice the usual alignment.
+_PADDED_TYPE = 14
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 _SIMULATED_MULTIPROCESSORS = 4
 # `CUlaunchAttributeID`.
@@ -104,11 +106,12 @@ def map_extents(plan: TensorMapPlan, arguments: Sequence[int]) -> tuple[tuple[in
 
 def _fits(plan: TensorMapPlan, arguments: Sequence[int]) -> bool:
     sizes, strides = map_extents(plan, arguments)
+    alignment = 32 if plan.data_type == _PADDED_TYPE else 16
     # The driver takes sizes up to 2^32, but the coordinates of a copy are signed 32-bit numbers.
     return (
-        arguments[plan.argument] % 16 == 0
+        arguments[plan.argument] % alignment == 0
         and all(0 < size <= 2**31 - box for size, box in zip(sizes, plan.box))
-        and all(0 < stride < 2**40 and stride % 16 == 0 for stride in strides)
+        and all(0 < stride < 2**40 and stride % alignment == 0 for stride in strides)
     )
 
 
