@@ -7,9 +7,11 @@ from typing import Any
 
 
 def cdiv(a: Any, b: Any) -> Any:
-    """`a / b` rounded up, for Python integers and traced values."""
+    """`a / b` rounded up, for Python integers, tensors and traced values."""
     if isinstance(a, Integral) and isinstance(b, Integral):
         return -(-int(a) // int(b))
+    if hasattr(a, "__dlpack__") or hasattr(b, "__dlpack__"):
+        return (a + b - 1) // b
     from tilec.language import ceildiv
 
     return ceildiv(a, b)

@@ -1,0 +1,54 @@
+"""Calls FlashQLA's gated delta rule in each way that reaches other kernels, against the recurrence itself."""
+
+import itertools
+
+import torch
+from comparing import close, with_gradients
+from flash_qla import chunk_gated_delta_rule
+
+# The kernels round their states and several products to bfloat16.
+SHARE = 2**-6
+
+
+def recurrence(q, k, v, g, beta, initial, offsets):
+    """One token at a time, in float32, over sequences laid end to end."""
+    q, k = (each[0].float().repeat_interleave(v.shape[2] // k.shape[2], 1) for each in (q, k))
+    outputs, finals = [], []
+    for state, (start, end) in zip(initial, itertools.pairwise(offsets)):
+        for t in range(start, end):
+            state = state * g[0, t].exp()[:, None, None]
+            update = beta[0, t][:, None] * (v[0, t].float() - torch.einsum("hk,hkv->hv", k[t], state))
+            state = state + k[t][:, :, None] * update[:, None, :]
+            outputs.append(torch.einsum("hk,hkv->hv", q[t], state) * q.shape[-1] ** -0.5)
+        finals.append(state)
+    return torch.stack(outputs)[None], torch.stack(finals)
+
+
+def compare(offsets, key_heads, heads, gradients=True, **options):
+    def function(q, k, v, g, beta, initial, offsets):
+        lengths = torch.tensor(offsets, dtype=torch.int32) if len(offsets) > 2 or options["auto_cp"] else None
+        return chunk_gated_delta_rule(q, k, v, g, beta, None, initial, True, cu_seqlens=lengths, **options)
+
+    tokens = offsets[-1]
+    q, k = torch.nn.functional.normalize(torch.randn(2, 1, tokens, key_heads, 128), dim=-1).bfloat16()
+    g, beta = -torch.rand(1, tokens, heads) / 50, torch.rand(1, tokens, heads)
+    inputs = [q, k, torch.randn(1, tokens, heads, 128).bfloat16(), g, beta]
+    inputs.append(torch.randn(len(offsets) - 1, heads, 128, 128))
+    run = with_gradients if gradients else lambda function, inputs, offsets: function(*inputs, offsets)
+    close(run(function, inputs, offsets), run(recurrence, inputs, offsets), SHARE)
+
+
+def check_delta_rule_forward():
+    compare([0, 150], 1, 1, gradients=False, auto_cp=False)
+
+
+def check_delta_rule_with_grouped_heads_and_several_sequences():
+    compare([0, 70, 200], 1, 2, auto_cp=False)
+
+
+def check_delta_rule_split_along_the_sequence():
+    compare([0, 1024], 1, 1, gradients=False, auto_cp=True, force_intra_cp=True)
+
+
+def check_delta_rule_split_along_the_sequence_with_gradients():
+    compare([0, 1024], 1, 1, auto_cp=True, force_intra_cp=True)

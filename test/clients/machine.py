@@ -1,0 +1,48 @@
+"""Gives the libraries the Hopper GPU that they expect: a real one, or the simulator behind a disguise."""
+
+import contextlib
+import os
+from types import SimpleNamespace
+
+import torch
+
+from tilec.backends.nvidia import simulation
+from tilec.runtime.tensors import facts_of
+
+ON_GPU = torch.cuda.is_available()
+# Tensors that a kernel reaches through a table of addresses, which the simulator must be told of.
+also_in_memory = []
+
+
+def set_up():
+    for name in ("empty", "empty_like", "zeros", "ones", "arange", "tensor", "full"):
+        setattr(torch, name, _adapted(getattr(torch, name), is_poisoned=name.startswith("empty")))
+    if ON_GPU:
+        torch.set_default_device("cuda")
+        return
+    os.environ.update(TILEC_SIMULATE="1", TILEC_TARGET="sm_90a")
+    properties = SimpleNamespace(multi_processor_count=4, shared_memory_per_multiprocessor=233472)
+    torch.cuda.get_device_properties = lambda device=None: properties
+    torch.cuda.current_device = lambda: 0
+    torch.cuda.is_available = lambda: True
+    torch.cuda.is_current_stream_capturing = lambda: False
+    torch.cuda.device = lambda index: contextlib.nullcontext()
+    simulate = simulation.simulate
+
+    def with_more_memory(binary, arguments, encoded, buffers, checks):
+        more = [("listed", facts_of(tensor, "listed").host_bytes()) for tensor in also_in_memory]
+        simulate(binary, arguments, encoded, [*buffers, *more], checks)
+
+    simulation.simulate = with_more_memory
+
+
+def _adapted(make, is_poisoned):
+    def adapted(*args, **options):
+        if not ON_GPU:
+            options = {name: value for name, value in options.items() if name not in ("device", "pin_memory")}
+        tensor = make(*args, **options)
+        if is_poisoned:
+            tensor.untyped_storage().fill_(1 if tensor.dtype == torch.bool else 0xFF)
+        return tensor
+
+    return adapted
