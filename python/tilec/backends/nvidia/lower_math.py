@@ -7,12 +7,13 @@ import math
 from collections.abc import Callable
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import arith, llvm, vector
+from tilec._mlir.dialects import arith, llvm
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
 from tilec.ir.structure import Op, replace, walk
-from tilec.ir.types import is_float, lanes_of, parse_type, scalar_name
+from tilec.ir.types import is_float, parse_type, scalar_name
 from tilec.target import Target
+from tilec.transforms.by_lanes import by_lanes, widened
 from tilec.transforms.lower_memory import declare
 from tilec.transforms.passes import kernel_pass
 
@@ -77,26 +78,10 @@ def lower_math(kernel: Op, target: Target) -> None:
         if is_float(element) and (approximate or op.name in _LIBRARY):
             with ir.InsertionPoint(op), op.location:
                 exact = functools.partial(_from_library, op, _LIBRARY.get(op.name, ""))
-                replace(op, [_widened(op, _APPROXIMATE[op.name] if approximate else exact)])
+                replace(op, [widened(op, _APPROXIMATE[op.name] if approximate else exact)])
     for op in walk(kernel, "tile.math"):
         with ir.InsertionPoint(op), op.location:
             replace(op, [_named_function(op)])
-
-
-def _by_lanes(operands: list[ir.Value], apply: Callable[..., ir.Value]) -> ir.Value:
-    lanes = lanes_of(operands[0])
-    if lanes == 1:
-        return apply(*operands)
-    results = [apply(*(vector.extract(operand, [], [lane]) for operand in operands)) for lane in range(lanes)]
-    return vector.from_elements(parse_type(str(results[0].type), lanes), results)
-
-
-def _widened(op: Op, apply: Callable[..., ir.Value]) -> ir.Value:
-    """The result of `op`, worked out lane by lane in float32 or float64."""
-    element = scalar_name(op.result)
-    wide = "f64" if element == "f64" else "f32"
-    operands = [s.convert(x, element, wide) if scalar_name(x) == element else x for x in op.operands]
-    return s.convert(_by_lanes(operands, apply), wide, element)
 
 
 def _from_library(op: Op, name: str, *operands: ir.Value) -> ir.Value:
@@ -116,5 +101,5 @@ def _rounded(function: str, rounding: str, *operands: ir.Value) -> ir.Value:
 def _named_function(op: Op) -> ir.Value:
     function, rounding = op.function.value, get_attr(op, "rounding")
     if rounding is None:
-        return _widened(op, functools.partial(_from_library, op, function))
-    return _by_lanes(list(op.operands), functools.partial(_rounded, function, _ROUNDINGS[rounding]))
+        return widened(op, functools.partial(_from_library, op, function))
+    return by_lanes(list(op.operands), functools.partial(_rounded, function, _ROUNDINGS[rounding]))

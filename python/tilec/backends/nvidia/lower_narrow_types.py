@@ -10,6 +10,7 @@ from tilec.ir import scalars as s
 from tilec.ir.structure import Op, replace, walk
 from tilec.ir.types import bits_of, lanes_of, parse_type, scalar_name
 from tilec.target import Target
+from tilec.transforms.by_lanes import from_lanes, lanes
 from tilec.transforms.passes import kernel_pass
 
 # The capability from which the chip converts each format.
@@ -23,8 +24,7 @@ def lower_narrow_types(kernel: Op, target: Target) -> None:
     for op in walk(kernel, *_LOWERINGS):
         if op.name == "tile.dot" or target.capability >= _CONVERTED.get(str(op.format.value), math.inf):
             with ir.InsertionPoint(op), op.location:
-                lanes = _LOWERINGS[op.name](op)[: lanes_of(op.result)]
-                replace(op, lanes if len(lanes) == 1 else [vector.from_elements(op.result.type, lanes)])
+                replace(op, [from_lanes(_LOWERINGS[op.name](op)[: lanes_of(op.result)])])
     for op in walk(kernel, "arith.sitofp", "arith.uitofp"):
         if (scalar_name(op.operands[0]), scalar_name(op.result)) == ("i8", "f16") and lanes_of(op.result) > 1:
             with ir.InsertionPoint(op), op.location:
@@ -39,15 +39,10 @@ def _bytes_to_halves(values: ir.Value, signed: bool) -> ir.Value:
     return arith.subf(arith.bitcast(halves, bits), s.constant(1024 + offset, halves))
 
 
-def _lanes(value: ir.Value) -> list[ir.Value]:
-    count = lanes_of(value)
-    return [value] if count == 1 else [vector.extract(value, [], [lane]) for lane in range(count)]
-
-
 def _pairs(value: ir.Value) -> list[list[ir.Value]]:
     """`cvt` converts two values at a time, so a lone one goes in twice."""
-    lanes = _lanes(value)
-    return [(lanes[first : first + 2] * 2)[:2] for first in range(0, len(lanes), 2)]
+    values = lanes(value)
+    return [(values[first : first + 2] * 2)[:2] for first in range(0, len(values), 2)]
 
 
 def _encode(op: Op) -> list[ir.Value]:
@@ -59,7 +54,7 @@ def _encode(op: Op) -> list[ir.Value]:
         nvvm.convert_f32x2_to_f8x2(parse_type("i16"), high, low, op.format, **rounding)
         for low, high in _pairs(op.value)
     ]
-    return [lane for half in halves for lane in _lanes(llvm.bitcast(parse_type("i8", 2), half))]
+    return [lane for half in halves for lane in lanes(llvm.bitcast(parse_type("i8", 2), half))]
 
 
 def _decode(op: Op) -> list[ir.Value]:
@@ -72,18 +67,18 @@ def _decode(op: Op) -> list[ir.Value]:
         )
 
     halves = map(widen, _pairs(op.value))
-    return [lane for pair in halves for lane in _lanes(s.convert(pair, "f16", "f32"))]
+    return [lane for pair in halves for lane in lanes(s.convert(pair, "f16", "f32"))]
 
 
 def _dot(op: Op) -> list[ir.Value]:
     signed = ir.Attribute.parse("#nvvm.dot_accumulate_type<signed>")
     a, b = (
-        [vector.from_elements(parse_type("i8", 4), list(four)) for four in zip(*map(_lanes, operands))]
+        [vector.from_elements(parse_type("i8", 4), list(four)) for four in zip(*map(lanes, operands))]
         for operands in (op.a, op.b)
     )
     return [
         nvvm.dot_accumulate_4way(total.type, left, signed, right, signed, total)
-        for left, right, total in zip(a, b, _lanes(op.sum))
+        for left, right, total in zip(a, b, lanes(op.sum))
     ]
 
 

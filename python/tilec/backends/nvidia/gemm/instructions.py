@@ -9,9 +9,9 @@ from tilec._mlir.dialects import llvm, nvvm, vector
 from tilec.ir import scalars as s
 from tilec.ir.types import bits_of, is_narrow_float, parse_type
 from tilec.transforms.analysis.gemms import Gemm
+from tilec.transforms.slots import as_type
 
 from .. import ptx
-from .registers import as_type
 from .scaling import FP4, scaled_kind
 from .tiling import TILE_COLUMNS, WARP_ROWS
 

@@ -16,12 +16,13 @@ from tilec.layout.layout import TileLayout
 from tilec.transforms.analysis.gemms import Gemm, GemmImplementation, Operand
 from tilec.transforms.analysis.integers import Integers
 from tilec.transforms.pack_elements import pack
+from tilec.transforms.slots import as_type, clear_if, load_slot, store_slot
 
 from .. import ptx
 from ..padding import padded_width_of, padded_widths
 from .instructions import Instruction, instruction_for, multiply
 from .metadata import metadata_register
-from .registers import as_type, clear_if, load_slot, per_register, store_slot
+from .registers import per_register
 from .tiling import TILE_COLUMNS, WARP_ROWS, Tiling, least_padded, tilings
 
 

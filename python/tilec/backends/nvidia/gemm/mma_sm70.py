@@ -19,10 +19,10 @@ from tilec.layout.digits import Digit
 from tilec.layout.layout import TileLayout
 from tilec.transforms.analysis.gemms import Gemm, GemmImplementation, Operand
 from tilec.transforms.analysis.integers import Integers
+from tilec.transforms.slots import clear_if, load_slot, store_slot
 
 from .. import ptx
 from .instructions import exact_in_float16
-from .registers import clear_if, load_slot, store_slot
 from .tiling import COLUMNS, ROWS, Tiling, least_padded, tilings
 
 _SIDE, _DEPTH, _SUMS = 16, 4, 8
