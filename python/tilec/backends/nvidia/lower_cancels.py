@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import nvvm
+from tilec._mlir.dialects import llvm, nvvm, vector
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
 from tilec.ir.diagnostics import PassError
@@ -18,15 +18,11 @@ from .lower_mbarriers import fence_proxy
 
 
 def _query(op: Op) -> ir.Value:
-    # MLIR's op takes a 128-bit integer, which LLVM builds anew for each query. Inline PTX keeps that inside a scope.
-    axis, start = get_attr(op, "axis"), "{ .reg .b128 answer; .reg .pred p; mov.b128 answer, {$1, $2};"
-    if axis is None:
-        text = "is_canceled.pred.b128 p, answer; selp.b32 $0, 1, 0, p;"
-    else:
-        text = f"get_first_ctaid::{'xyz'[axis]}.b32.b128 $0, answer;"
-    words = [s.resize(word, 64, signed=False) for word in op.words]
-    halves = [s.value_of(s.bit_or(low, s.shift_left(high, 32))) for low, high in (words[:2], words[2:])]
-    return ptx.inline(f"{start} clusterlaunchcontrol.query_cancel.{text} }}", "=r,l,l", halves, parse_type("i32"))
+    axis, kinds = get_attr(op, "axis"), nvvm.ClusterLaunchControlQueryType
+    answer = llvm.bitcast(parse_type("i128"), vector.from_elements(parse_type("i32", 4), list(op.words)))
+    kind = kinds.IS_CANCELED if axis is None else kinds[f"GET_FIRST_CTA_ID_{'XYZ'[axis]}"]
+    value = nvvm.clusterlaunchcontrol_query_cancel(parse_type("i1" if axis is None else "i32"), kind, answer)
+    return s.resize(value, 32, signed=False)
 
 
 @kernel_pass("tile-nvvm-cancels")

@@ -63,10 +63,13 @@ def _positions(shape: tuple[int, ...]) -> Iterator[tuple[int, int, int]]:
 def _clusters(machine: Machine, grid: Grid) -> Iterator[list[Block]]:
     width, height, depth = grid.cluster
     counts = tuple(blocks // size for blocks, size in zip(grid.launch.grid, grid.cluster))
-    for number, (column, row, layer) in enumerate(_positions(counts)):
-        blocks = []
+    grid.unstarted.extend((x * width, y * height, z * depth) for x, y, z in _positions(counts))
+    for number in itertools.count():
+        if not grid.unstarted:
+            return
+        (column, row, layer), blocks = grid.unstarted.popleft(), []
         for rank, (x, y, z) in enumerate(_positions(grid.cluster)):
-            position = (column * width + x, row * height + y, layer * depth + z)
+            position = (column + x, row + y, layer + z)
             identity = BlockIdentity(position, number, rank * machine.agents_per_block)
             blocks.append(PtxBlock(machine, identity, grid, rank))
         shared = AddressSpace("shared memory of the cluster", [block.shared for block in blocks])

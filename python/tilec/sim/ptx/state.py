@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, field
 from typing import cast
 
 import numpy as np
@@ -41,6 +42,8 @@ class Grid:
     shared_end: int
     local_names: list[NamedRange]
     local_size: int
+    # The first block of each cluster that has been neither started nor cancelled.
+    unstarted: deque[tuple[int, int, int]] = field(default_factory=deque)
 
 
 class PtxBlock(Block):

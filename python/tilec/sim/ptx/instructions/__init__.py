@@ -3,6 +3,7 @@
 from tilec.sim.ptx.instructions import (
     async_copies,
     atomics,
+    cancels,
     control,
     conversions,
     floating,
@@ -22,6 +23,7 @@ from tilec.sim.ptx.instructions import (
 __all__ = [
     "async_copies",
     "atomics",
+    "cancels",
     "control",
     "conversions",
     "floating",

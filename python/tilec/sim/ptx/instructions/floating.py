@@ -14,6 +14,7 @@ from tilec.sim.machine.lanes import Array
 from tilec.sim.ptx.decoding import Instruction, decodes
 
 FLOAT_TYPES = frozenset(("f16", "f16x2", "bf16", "bf16x2", "f32", "f64"))
+_ARITHMETIC_TYPES = FLOAT_TYPES | {"f32x2"}
 ROUNDING_MODES = ("rn", "rz", "rm", "rp")
 
 _NATIVE: dict[str, Any] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
@@ -72,9 +73,9 @@ def _rounded(instruction: Instruction, kind: str, mode: str, function: Callable[
     return instruction.compute(compute, kind, [kind] * count)
 
 
-@decodes("add", "sub", "mul", types=FLOAT_TYPES)
+@decodes("add", "sub", "mul", types=_ARITHMETIC_TYPES)
 def arithmetic(instruction: Instruction) -> Step:
-    kind, mode = instruction.choice(FLOAT_TYPES), instruction.option(ROUNDING_MODES, "rn")
+    kind, mode = instruction.choice(_ARITHMETIC_TYPES), instruction.option(ROUNDING_MODES, "rn")
     if kind in ("f32", "f64") and mode == "rn" and not instruction.modifiers:
         return instruction.compute(_NATIVE[instruction.name], kind, [kind] * 2)
     if instruction.name == "mul":
@@ -86,9 +87,9 @@ def arithmetic(instruction: Instruction) -> Step:
     return _rounded(instruction, kind, mode, lambda a, b: total(a, -b if negates else b, mode), 2)
 
 
-@decodes("fma", "mad", types=FLOAT_TYPES)
+@decodes("fma", "mad", types=_ARITHMETIC_TYPES)
 def fused_multiply_add(instruction: Instruction) -> Step:
-    kind, mode = instruction.choice(FLOAT_TYPES), instruction.choice(ROUNDING_MODES)
+    kind, mode = instruction.choice(_ARITHMETIC_TYPES), instruction.choice(ROUNDING_MODES)
     if kind == "f64":
         return _rounded(instruction, kind, mode, lambda a, b, c: formats.fma_double(a, b, c, mode), 3)
     return _rounded(instruction, kind, mode, lambda a, b, c: formats.sum_to_odd(a * b, c, mode), 3)
