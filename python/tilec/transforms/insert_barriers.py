@@ -95,6 +95,12 @@ def _touch(root: Op, kind: str, by_engine: bool = False) -> Touch:
     return Touch(taken.start, taken.stop, kind, by_engine, atomic_on=atomic_on, private_to=private_to)
 
 
+def _tmem_touch(access: Access) -> Touch:
+    """A buffer in tensor memory stands for one byte beyond shared memory. The engine keeps its own work in order."""
+    place, issued = 2**32 + abs(hash(access.root)), access.op.name in ("tile.gemm", "tile.scale_copy")
+    return Touch(place, place + 1, "atomic" if issued else "write" if access.writes else "read")
+
+
 def _lands_later(access: Access) -> bool:
     loop = enclosing(access.op, "tile.parallel")
     in_move = access.op.name == "tile.async_move" or (loop is not None and "asynchronous" in loop.attributes)
@@ -145,13 +151,18 @@ class _Planner:
         found: set[Touch] = set()
         for access in accesses:
             op = access.op
+            if access.scope == "tmem":
+                found.add(_tmem_touch(access))
+                continue
             if access.scope != "shared":
                 found.update(self._global_touches.get(op, ()))
                 continue
             if op.name == "tile.bulk_copy" and enclosing(op, "tile.elected"):
                 continue
             implementation = choose_implementation(op, self.target) if op.name == "tile.gemm" else None
-            by_engine = op.name == "tile.bulk_copy" or bool(implementation and implementation.asynchronous)
+            by_engine = op.name in ("tile.bulk_copy", "tile.scale_copy") or bool(
+                implementation and implementation.asynchronous
+            )
             kind = "atomic" if op.name == "tile.atomic" else "write" if access.writes else "read"
             found.add(_touch(access.root, kind, by_engine))
         return list(found)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import tile
+from tilec._mlir.dialects import scf, tile
 from tilec.ir.control import new_region, when
 from tilec.ir.diagnostics import PassError
 from tilec.ir.scalars import all_of
@@ -18,6 +18,7 @@ from tilec.ir.structure import (
     Op,
     ancestors,
     blocks_of,
+    clone,
     current_threads,
     enclosing,
     move_into,
@@ -74,6 +75,11 @@ def _narrow(branch: Op, values: ThreadValues, target: Target) -> bool:
     has_else = any(statements(block) for block in blocks_of(branch)[1:])
     if others and mask.all():
         return False
+    if others and has_else and not mask.any():
+        others = []
+    elif others and has_else and collective and len(_ranges(mask, threads)) == 1:
+        _split_condition(branch, [term for term in masks if term not in others], others)
+        return True
     if any(len(ranges) > 1 for _, ranges in arms) or (others and has_else) or not (collective or whole_warps):
         if collective:
             raise PassError(branch, _ONE_RANGE)
@@ -85,6 +91,20 @@ def _narrow(branch: Op, values: ThreadValues, target: Target) -> bool:
                     move_into(ir.InsertionPoint.current.block, statements(block))
     branch.erase()
     return True
+
+
+def _split_condition(branch: Op, on_threads: list[ir.Value], others: list[ir.Value]) -> None:
+    """if a and b { x } else { y }  ->  if a { if b { x } else { y } } else { y }"""
+    with ir.InsertionPoint(branch), branch.location:
+        outer = scf.IfOp(all_of(on_threads), has_else=True)
+        with ir.InsertionPoint(outer.else_block):
+            mapping: dict[ir.Value, ir.Value] = {}
+            for op in statements(branch.else_block):
+                clone(op, mapping)
+            scf.YieldOp([])
+        with ir.InsertionPoint(outer.then_block):
+            branch.operands[0] = all_of(others)
+            branch.move_before(scf.YieldOp([]))
 
 
 def _check_collectives(kernel: Op) -> None:
