@@ -165,7 +165,8 @@ def _bitwise_operands(name: str, a: Scalar, b: Scalar) -> tuple[Expr, Expr]:
         return Const(int(literal), other.dtype)
 
     x, y = promote(adopt(a, b), adopt(b, a))
-    if name.endswith("shift") and isinstance(y, Const) and not 0 <= y.value < x.dtype.bits:
+    # Narrow integers are shifted as 32 bits.
+    if name.endswith("shift") and isinstance(y, Const) and not 0 <= y.value < max(x.dtype.bits, 32):
         raise error(f"cannot shift {x.dtype} by {y.value} bits")
     return x, y
 

@@ -118,7 +118,9 @@ class Names:
         """A loop may not give a new value to a name after it has read the one from before the loop."""
         loops = [scope for scope in self._trace.scope.outwards() if scope.kind in ("loop", "parallel")]
         while old is not None:
-            if any(old.bound_at < loop.opened_at < old.read_at for loop in loops) and not _is_same(old.value, value):
+            # No use of a tensor fits a scalar, so a later turn can only mean the tensor.
+            is_harmless = _is_same(old.value, value) or (isinstance(old.value, Buffer) and is_scalar(value))
+            if any(old.bound_at < loop.opened_at < old.read_at for loop in loops) and not is_harmless:
                 raise error(f"`{name}` would carry a value from one turn of a run-time loop to the next; {_ADVICE}")
             old = old.shadowed
 

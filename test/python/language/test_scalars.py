@@ -65,7 +65,7 @@ def test_a_literal_takes_the_dtype_of_a_bit_operation():
     "build, message",
     [
         (lambda: unknown("int32") & 0x80000000, "does not fit in int32"),
-        (lambda: unknown("uint8") << 8, "cannot shift uint8 by 8"),
+        (lambda: unknown("uint8") << 32, "cannot shift uint8 by 32"),
         (lambda: unknown("float32") | 1, "need integers"),
         (lambda: unknown("int32") / 2, "use `//`"),
         (lambda: unknown("float32") // 2, "need integers"),
