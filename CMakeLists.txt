@@ -58,7 +58,8 @@ set(MLIR_PYTHON_PACKAGE_PREFIX tilec._mlir)
 set(MLIR_BINDINGS_PYTHON_NB_DOMAIN tilec)
 add_compile_definitions("MLIR_PYTHON_PACKAGE_PREFIX=tilec._mlir.")
 add_compile_options(-ffunction-sections -fdata-sections)
-add_link_options(LINKER:--gc-sections)
+# The disk cache tells builds apart by their build IDs.
+add_link_options(LINKER:--gc-sections LINKER:--build-id)
 include_directories(SYSTEM ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
 include_directories(dialects "${CMAKE_BINARY_DIR}")
 

@@ -36,7 +36,7 @@ def compile_example(path, compiler, arguments, options, without=()):
     if without:
         import tilec
 
-        configs = {**(function.pass_configs or {}), "tilec.disable": list(without)}
+        configs = {**(function.settings.pass_configs or {}), "tilec.disable": list(without)}
         function = tilec.jit(function.func, pass_configs=configs)
     if "dtype" in options:
         options = {**options, "dtype": getattr(importlib.import_module(f"{compiler}.language"), options["dtype"])}

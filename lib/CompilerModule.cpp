@@ -58,6 +58,28 @@ PYBIND11_MODULE(_tilec, module) {
     return reinterpret_cast<uintptr_t>(mlirPythonCapsuleToOperation(capsuleOf(operation).ptr()).ptr);
   });
 
+  module.def("operations_named", [](py::handle root, const std::vector<std::string> &names) {
+    struct Search {
+      const std::vector<std::string> &names;
+      std::vector<MlirOperation> found;
+    } search{names, {}};
+    auto visit = [](MlirOperation operation, void *state) {
+      auto &search = *static_cast<Search *>(state);
+      MlirStringRef name = mlirIdentifierStr(mlirOperationGetName(operation));
+      for (const std::string &wanted : search.names)
+        if (wanted == std::string_view(name.data, name.length)) {
+          search.found.push_back(operation);
+          break;
+        }
+      return MlirWalkResultAdvance;
+    };
+    mlirOperationWalk(mlirPythonCapsuleToOperation(capsuleOf(root).ptr()), visit, &search, MlirWalkPreOrder);
+    py::list capsules;
+    for (MlirOperation operation : search.found)
+      capsules.append(py::reinterpret_steal<py::object>(mlirPythonOperationToCapsule(operation)));
+    return capsules;
+  });
+
   module.def("register_pass", [](const char *name, const char *summary, py::function run) {
     tilecRegisterPass(name, summary, runPass, run.release().ptr());
   });

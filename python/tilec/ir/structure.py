@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 from tilec._mlir import ir
+from tilec._mlir._mlir_libs import _tilec
 
 Op: TypeAlias = ir.OpView
 
@@ -25,11 +26,13 @@ def statements(block: ir.Block) -> list[Op]:
 
 def walk(root: Op, *names: str) -> list[Op]:
     """`root` and all ops inside it, in program order, or just those with one of `names`. The list is a snapshot."""
+    if names:
+        # Most passes look for a few ops among thousands, and a call into Python for each would double a compilation.
+        return [ir.Operation._CAPICreate(capsule).opview for capsule in _tilec.operations_named(root, names)]
     found = []
 
     def visit(op: ir.Operation) -> ir.WalkResult:
-        if not names or op.name in names:
-            found.append(op.opview)
+        found.append(op.opview)
         return advance
 
     advance = ir.WalkResult.ADVANCE

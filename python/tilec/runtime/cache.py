@@ -57,19 +57,32 @@ def directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tilec"
 
 
+def _files_under(root: str, suffix: str, skipped: tuple[str, ...] = ()) -> Iterator[str]:
+    for entry in sorted(os.scandir(root), key=lambda entry: entry.name):
+        if entry.name.endswith(suffix):
+            yield entry.path
+        elif entry.is_dir() and entry.name not in (*skipped, "__pycache__"):
+            yield from _files_under(entry.path, suffix)
+
+
 @functools.cache
-def _compiler_files() -> list[Path]:
-    package = Path(tilec.__file__).parent
-    sources = [path for path in package.rglob("*.py") if path.relative_to(package).parts[0] not in _NOT_THE_COMPILER]
+def _compiler_files() -> list[str]:
     # An editable install keeps the native part apart from the sources.
-    libraries = (Path(inspect.getfile(_launch)).parent / "_mlir").rglob("*.so")
-    return sorted(sources) + sorted(libraries)
+    native = os.path.join(os.path.dirname(inspect.getfile(_launch)), "_mlir", "_mlir_libs")
+    sources = _files_under(os.path.dirname(tilec.__file__), ".py", (*_NOT_THE_COMPILER, "_mlir"))
+    return [*sources, *(_files_under(native, ".so") if os.path.isdir(native) else ())]
+
+
+def _checksum(path: str) -> int:
+    with open(path, "rb", buffering=0) as file:
+        # A library is too large to read for each process, and its first page has the linker's hash of all of it.
+        return zlib.crc32(file.read(4096 if path.endswith(".so") else -1))
 
 
 @functools.cache
 def _compiler_identity() -> list[int]:
     """Contents tell apart two builds with one version number, and survive a reinstall, as dates do not."""
-    return [zlib.crc32(path.read_bytes()) for path in _compiler_files()]
+    return list(map(_checksum, _compiler_files()))
 
 
 def tools_identity(target: Target) -> list[Any]:
@@ -110,7 +123,7 @@ def fetch(
         entry = build()
         try:
             # If the compiler was edited under this process, the key may describe other code than that which ran.
-            if not any(_IMPORTED_AT < source.stat().st_mtime <= time.time() for source in _compiler_files()):
+            if not any(_IMPORTED_AT < os.path.getmtime(source) <= time.time() for source in _compiler_files()):
                 binary_file.write(path, entry)
                 _trim(path.parent, room)
         except OSError as error:
