@@ -270,3 +270,29 @@ def test_tile_operations_that_read_and_write_one_tensor_are_ordered(target):
     A, totals = random((4, 32)), random(4) + 2
     wanted = A.amax(1).maximum(totals)
     assert_equal(result(compiled(accumulate, target), A, totals, shape=(4,)), wanted.flip(0))
+
+
+@pytest.mark.parametrize("work", ["scan", "reduction", "conversion", "fragment in shared memory"])
+def test_the_compilers_own_buffers_are_ordered_when_barriers_are_disabled(work):
+    @T.prim_func
+    def kernel(A: ROW, B: ROW):
+        with T.Kernel(1, threads=128):
+            held, other, total = (T.alloc_fragment((size,), "float32") for size in (128, 128, 1))
+            T.copy(A, held)
+            if work == "scan":
+                T.cummax(held, other)
+            elif work == "reduction":
+                T.reduce_max(held, total, 0)
+                for i in T.Parallel(128):
+                    other[i] = total[0]
+            elif work == "conversion":
+                for i in T.Parallel(128):
+                    other[i] = held[i] + held[127 - i]
+            else:
+                other[127 - T.get_thread_binding()] = A[T.get_thread_binding()]
+            T.copy(other, B)
+
+    A = random(128)
+    wanted = {"scan": A.cummax(0).values, "reduction": A.max().expand(128), "conversion": A + A.flip(0)}
+    by_hand = tilec.compile(kernel, target="sm_90a", pass_configs={"tilec.disable": ["barriers"]})
+    assert_equal(result(by_hand, A), wanted.get(work, A.flip(0)))

@@ -20,6 +20,9 @@ UNROLL = "tile.unroll"
 NUM_STAGES = "tile.num_stages"
 VECTORIZE = "tile.vectorize"
 
+# Marks a shared buffer that the program does not know of, and so cannot synchronize.
+SCRATCH = "tile.scratch"
+
 
 @contextmanager
 def when(condition: Int | None) -> Iterator[None]:
@@ -87,7 +90,7 @@ def allocate(kernel: Op, label: str, type_: BufferType, **attributes: Any) -> ir
     """A new buffer, at the top of the kernel."""
     with at_start(body_of(kernel)):
         op = tile.AllocOp(type_.to_ir(), label)
-    for name, value in attributes.items():
+    for name, value in {SCRATCH: type_.scope == "shared", **attributes}.items():
         set_attr(op, name, value)
     return op.result
 

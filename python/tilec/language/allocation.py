@@ -10,6 +10,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.ir import control
 from tilec.ir.attributes import set_attr
+from tilec.ir.control import SCRATCH
 from tilec.ir.structure import after
 
 from .analysis import difference, on_host
@@ -34,7 +35,8 @@ def allocate(
     buffer.name = name or space
     with trace.building(ir.InsertionPoint(launch.anchor)):
         op = tile.AllocOp(buffer.ir_type().to_ir(), buffer.name)
-    for key, value in attributes.items():
+    # Only the language's own buffers have a name yet.
+    for key, value in {SCRATCH: space == "shared" and bool(name), **attributes}.items():
         set_attr(op, key, value)
     buffer.definition = op.result, launch.scope
     return buffer

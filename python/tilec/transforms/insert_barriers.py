@@ -9,6 +9,8 @@ one of them, by address, it gets what is missing in front of it, in this order:
 
 Global memory is the program's to order, except between two parallel loops that read and write one tensor: there the
 compiler, not the program, has chosen which threads meet.
+
+A kernel that disables `barriers` orders its own buffers. The pass still orders the compiler's scratch buffers.
 """
 
 from __future__ import annotations
@@ -19,6 +21,7 @@ from typing import NamedTuple
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.ir.attributes import get_attr
+from tilec.ir.control import SCRATCH
 from tilec.ir.structure import Op, ancestors, blocks_of, body_of, current_threads, enclosing, statements, walk
 from tilec.ir.windows import root_of
 from tilec.target import Target
@@ -132,7 +135,8 @@ class _Planner:
         self.unsafe: dict[Op, None] = {}
         self.unfinished: dict[Op, None] = {}
         self._touches: dict[Op, list[Touch]] = {}
-        self._global_touches = _global_touches(kernel, target)
+        self._orders_all = is_enabled(kernel, "barriers")
+        self._global_touches = _global_touches(kernel, target) if self._orders_all else {}
         self._engine_touches = [touch for touch in self.touches(kernel) if touch.by_engine]
         self._moved_into = [access.root for access in accesses_in(kernel, "shared") if _lands_later(access)]
 
@@ -141,6 +145,9 @@ class _Planner:
         while before != (now := [(op, astuple(n)) for op, n in self.needs.items()]):
             before = now
             self._scope(self.kernel, Pending())
+
+    def _is_mine(self, root: Op) -> bool:
+        return self._orders_all or SCRATCH in root.attributes
 
     def touches(self, op: Op) -> list[Touch]:
         if op not in self._touches:
@@ -157,7 +164,7 @@ class _Planner:
             if access.scope != "shared":
                 found.update(self._global_touches.get(op, ()))
                 continue
-            if op.name == "tile.bulk_copy" and enclosing(op, "tile.elected"):
+            if not self._is_mine(access.root) or (op.name == "tile.bulk_copy" and enclosing(op, "tile.elected")):
                 continue
             implementation = choose_implementation(op, self.target) if op.name == "tile.gemm" else None
             by_engine = op.name in ("tile.bulk_copy", "tile.scale_copy") or bool(
@@ -270,7 +277,7 @@ class _Planner:
 
     def _landed(self, wait: Op, state: Pending) -> Pending:
         roots = [*map(root_of, wait.buffers)] or self._moved_into
-        return self._record([_touch(root, "write") for root in roots], state)
+        return self._record([_touch(root, "write") for root in roots if self._is_mine(root)], state)
 
     def _record(self, touches: list[Touch], state: Pending) -> Pending:
         return state | Pending(frozenset(touches), frozenset(touch for touch in touches if not touch.by_engine))
@@ -325,8 +332,6 @@ def _stores_may_cross(kernel: Op) -> bool:
 @kernel_pass("tile-insert-barriers")
 def insert_barriers(kernel: Op, target: Target) -> None:
     """Inserts the barriers, fences and waits that order accesses to shared memory."""
-    if not is_enabled(kernel, "barriers"):
-        return
     while True:
         planner = _Planner(kernel, target)
         planner.plan()

@@ -151,6 +151,7 @@ def _per_thread_accesses(root: Op) -> list[Access]:
 
 def _move_to_shared(root: Op, reason: str) -> None:
     remark(root, f"fragment '{root.label.value}' lives in shared memory, since {reason}")
+    set_attr(root, control.SCRATCH, True)
     type_, linear = buffer_type(root.result), len(_views(root.result)) > 1
     for view in _views(root.result):
         view.set_type(buffer_type(view)._replace(scope="shared").to_ir())
