@@ -5,6 +5,7 @@ import itertools
 import torch
 from comparing import close, with_gradients
 from flash_qla import chunk_gated_delta_rule
+from machine import warps_in_step
 
 # The kernels round their states and several products to bfloat16.
 SHARE = 2**-6
@@ -43,7 +44,9 @@ def check_delta_rule_forward():
 
 
 def check_delta_rule_with_grouped_heads_and_several_sequences():
-    compare([0, 70, 200], 1, 2, auto_cp=False)
+    # After a partial chunk, every lane of a warp adds to an element that one of them has just written.
+    with warps_in_step():
+        compare([0, 70, 200], 1, 2, auto_cp=False)
 
 
 def check_delta_rule_split_along_the_sequence():

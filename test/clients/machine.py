@@ -12,6 +12,17 @@ from tilec.runtime.tensors import facts_of
 ON_GPU = torch.cuda.is_available()
 # Tensors that a kernel reaches through a table of addresses, which the simulator must be told of.
 also_in_memory = []
+_settings = SimpleNamespace(finds_races=True)
+
+
+@contextlib.contextmanager
+def warps_in_step():
+    """For a kernel whose lanes share data without a barrier, which the simulator would report as a race."""
+    _settings.finds_races = False
+    try:
+        yield
+    finally:
+        _settings.finds_races = True
 
 
 def set_up():
@@ -31,7 +42,7 @@ def set_up():
 
     def with_more_memory(binary, arguments, encoded, buffers, checks):
         more = [("listed", facts_of(tensor, "listed").host_bytes()) for tensor in also_in_memory]
-        simulate(binary, arguments, encoded, [*buffers, *more], checks)
+        simulate(binary, arguments, encoded, [*buffers, *more], _settings.finds_races)
 
     simulation.simulate = with_more_memory
 

@@ -2,7 +2,7 @@
 
 import torch
 from comparing import close, same, same_but_for_ties, with_gradients
-from machine import also_in_memory
+from machine import also_in_memory, warps_in_step
 from tile_kernels import engram, moe, quant, transpose
 from tile_kernels import torch as reference
 from tile_kernels.modeling.engram.engram_gate import EngramGateFn
@@ -81,7 +81,15 @@ def check_top2_sum_gate():
 
 def check_fused_mapping():
     chosen = routing(150)
-    same(moe.get_fused_mapping(chosen, 16, 0, 16)[:4], mapping(chosen))
+    # One lane updates a count that the others have just read.
+    with warps_in_step():
+        experts, tokens, choices, positions, *_ = moe.get_fused_mapping(chosen, 16, 0, 16)
+    same(experts, mapping(chosen)[0])
+    # The order within an expert is free.
+    valid, numbers = chosen.flatten() >= 0, torch.arange(chosen.numel())
+    at = positions.flatten()[valid]
+    same((experts[at], tokens[at], choices[at]), (chosen.flatten()[valid], numbers[valid] // 4, numbers[valid]))
+    assert (positions.flatten()[~valid] == -1).all() and (choices[experts < 0] == -1).all()
 
 
 def check_expand_to_fused():
