@@ -52,7 +52,7 @@ def narrow_threads(kernel: Op, target: Target) -> None:
     # Narrowing an outer branch changes what an inner condition means, and may erase the inner branch.
     values = ThreadValues(kernel)
     while any(_narrow(branch, values, target) for branch in walk(kernel, "scf.if")):
-        pass
+        values = ThreadValues(kernel)
     _check_collectives(kernel)
 
 

@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilec._mlir import ir
+from tilec._mlir.dialects import rocdl
 from tilec.ir import control
 from tilec.ir import scalars as s
-from tilec.ir.structure import kernel_of
-from tilec.ir.types import BufferType
+from tilec.ir.attributes import get_attr
+from tilec.ir.structure import kernel_of, walk
+from tilec.ir.types import BufferType, bits_of, buffer_type
+from tilec.ir.windows import scope_of
 from tilec.layout import memory
 from tilec.layout.layout import TileLayout
 from tilec.transforms.analysis.gemms import Gemm, GemmImplementation, Operand
 from tilec.transforms.by_lanes import from_lanes, lanes
+from tilec.transforms.materialize_layouts import layout_of
 from tilec.transforms.slots import clear_if, load_slot, store_slot
 
 from ..target import AmdTarget
-from .instructions import instruction_for, multiply
+from .instructions import instruction_for, multiply, wants_all_of_k
 from .operands import Reader
 from .tiling import Tiling, tiling_for, whole_waves
 
@@ -34,8 +38,6 @@ class WaveGemm(GemmImplementation):
     def refusal(self, gemm: Gemm) -> str | None:
         if gemm.is_sparse:
             return "it has no sparse form"
-        if gemm.op.scale_a is not None:
-            return "it takes no scales"
         if instruction_for(gemm, self.target) is None:
             return "it has no instruction for these types"
         if not whole_waves(gemm.threads, self.target):
@@ -83,13 +85,32 @@ class WaveGemm(GemmImplementation):
             with control.unrolled(count) as slot:
                 store_slot(s.convert(control.load(sums, [slot]), wide, element), result, slot)
 
+    def _is_crowded(self, gemm: Gemm, tiling: Tiling) -> bool:
+        """Whether LLVM 22 must be kept from starting all the loads at once, which it does even if it then spills."""
+        kernel, instruction = kernel_of(gemm.op), tiling.instruction
+        fragments = [op for op in walk(kernel, "tile.alloc") if scope_of(op.result) == "fragment"]
+        bits = sum(layout_of(op).extent * buffer_type(op.result).bits for op in fragments if "layout" in op.attributes)
+        copies = 2 if wants_all_of_k(self.target) else 1
+        bits += (
+            (tiling.m_tiles + tiling.n_tiles)
+            * tiling.share
+            * copies
+            * bits_of(instruction.takes(gemm.a.element, self.target))
+        )
+        return bits / 32 > 0.75 * self.target.entry_registers(
+            kernel.threads.value, get_attr(kernel, "min_blocks_per_sm", 1)
+        )
+
     def _multiply(
         self, gemm: Gemm, thread: s.Int, load: Callable[[s.Int], ir.Value], store: Callable[[ir.Value, s.Int], object]
     ) -> None:
         tiling = self.tiling(gemm)
         a, b = (Reader(gemm, is_b, tiling, self.target, thread) for is_b in (False, True))
         extents = [tiling.m_tiles, tiling.n_tiles // tiling.bundle, tiling.sums, tiling.bundle]
+        is_crowded = self._is_crowded(gemm, tiling)
         with control.unrolled(tiling.share // tiling.piece) as trip, control.unrolled(extents[1]) as bundle:
+            if is_crowded:
+                rocdl.sched_barrier(0)
             columns = b.registers(bundle, trip)
             # Each bundle asks for A again, and LLVM keeps what the first one loaded.
             with control.unrolled(tiling.m_tiles) as m:
