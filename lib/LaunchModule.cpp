@@ -59,7 +59,7 @@ const DLPackExchangeApi *exchangeApi(PyTypeObject *type) {
 uintptr_t describeArray(const py::array &array, std::vector<int64_t> &key) {
   auto address = reinterpret_cast<uintptr_t>(array.data());
   py::dtype type = array.dtype();
-  key.insert(key.end(), {kArray, type.num(), type.byteorder(), array.writeable(), int64_t(address % 16), array.ndim()});
+  key.insert(key.end(), {kArray, type.num(), type.byteorder(), array.writeable(), int64_t(address % 32), array.ndim()});
   key.insert(key.end(), array.shape(), array.shape() + array.ndim());
   key.insert(key.end(), array.strides(), array.strides() + array.ndim());
   return address;
@@ -93,7 +93,7 @@ py::tuple describe(const py::tuple &arguments) {
     auto address = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byteOffset;
     values[i] = py::int_(address);
     key.insert(key.end(), {kTensor, tensor.deviceType, tensor.deviceId, tensor.typeCode, tensor.typeBits,
-                           tensor.typeLanes, int64_t(address % 16), tensor.rank, tensor.strides != nullptr});
+                           tensor.typeLanes, int64_t(address % 32), tensor.rank, tensor.strides != nullptr});
     key.insert(key.end(), tensor.shape, tensor.shape + tensor.rank);
     if (tensor.strides)
       key.insert(key.end(), tensor.strides, tensor.strides + tensor.rank);
