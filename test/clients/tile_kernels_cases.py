@@ -1,4 +1,4 @@
-"""Calls each kernel of TileKernels through its public function. The references are the library's own, where it has one."""
+"""Calls each kernel of TileKernels through its public function, against the library's own reference if it has one."""
 
 import torch
 from comparing import close, same, same_but_for_ties, with_gradients
@@ -130,7 +130,10 @@ def check_per_token_cast():
     for form, width, options in [("e4m3", 128, {}), ("e2m1", 32, PACKED), ("e4m3", 512, {"round_sf": True})]:
         same(quant.per_token_cast(x, form, width, **options), reference.cast(x, form, (1, width), **options))
     x = reference.cast(bf16(128, 512), "e4m3", (128, 128))
-    same(quant.per_token_cast(x, "e2m1", 32, (128, 128), **PACKED), reference.cast(x, "e2m1", (1, 32), None, (128, 128), **PACKED))
+    same(
+        quant.per_token_cast(x, "e2m1", 32, (128, 128), **PACKED),
+        reference.cast(x, "e2m1", (1, 32), None, (128, 128), **PACKED),
+    )
 
 
 def check_per_block_cast():
@@ -179,7 +182,9 @@ def check_swiglu_per_channel():
     for straight in (False, True):
         x = bf16(128, 256)
         values, scales = quant.swiglu_forward_and_per_channel_cast_and_transpose(x, "e4m3", 32, True, straight, 1.5)
-        expected = reference.cast(reference.swiglu_forward(x, None, None, 1.5).bfloat16(), "e4m3", (32, 1), round_sf=True)
+        expected = reference.cast(
+            reference.swiglu_forward(x, None, None, 1.5).bfloat16(), "e4m3", (32, 1), round_sf=True
+        )
         same_but_for_ties((values if straight else values.T, scales), expected)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from tilec._launch import describe
 from tilec.errors import CompileError
@@ -20,6 +20,7 @@ from tilec.runtime.variants import Builder, Variants
 
 if TYPE_CHECKING:
     from tilec.autotuner import AutotuneResult
+    from tilec.explain.layouts import BufferLayout
     from tilec.language.program import PrimFunc
     from tilec.profiler import Profiler, TensorSupplyType
     from tilec.target import Target
@@ -114,6 +115,19 @@ class JITKernel(Handled):
     def remarks(self) -> Sequence[tuple[str, int, str]]:
         """The file, line and reason of each fast path that the compiler could not take."""
         return self.binary.remarks
+
+    def explain(self, file: TextIO | None = None) -> None:
+        """Prints what became of each line: instructions, pipelines, roles, conversions, conflicts and missed paths."""
+        from tilec.explain.report import report
+
+        print(report(self.signature.name, self.binary, self.target, self.get_kernel_source()), file=file)
+
+    @functools.cached_property
+    def layouts(self) -> Mapping[str, BufferLayout]:
+        """The layout of each fragment and shared buffer, by name. Each has `plot()`."""
+        from tilec.explain.layouts import layouts_of
+
+        return layouts_of(self.binary, self.target)
 
     @property
     def latency(self) -> float | None:

@@ -1,0 +1,1 @@
+"""Says what the compiler made of each line of a program, by running its passes again and watching the IR."""

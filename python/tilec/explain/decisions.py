@@ -1,0 +1,120 @@
+"""Puts into words the decisions that passes have written into the IR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tilec.errors import SourceLine
+from tilec.ir.attributes import get_attr
+from tilec.ir.diagnostics import source_lines
+from tilec.ir.structure import Op, enclosing, walk
+from tilec.ir.types import buffer_type
+from tilec.ir.windows import window_of
+from tilec.layout import memory
+from tilec.target import Target
+from tilec.transforms.analysis.effects import ELEMENT_OPS, accesses_in
+from tilec.transforms.analysis.footprint import shared_range
+from tilec.transforms.analysis.gemms import Gemm
+from tilec.transforms.analysis.uniformity import Uniformity
+from tilec.transforms.persist_blocks import PERSISTENT
+from tilec.transforms.select_copies import store_refusal
+
+from .banks import conflict_degree
+
+
+class Decisions:
+    """`watchers` go to `replay`. They fill `notes` with a line, a topic and a text each."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self.notes: list[tuple[SourceLine, str, str]] = []
+        self.kernel_lines: dict[str, SourceLine] = {}
+        self.watchers: dict[str, Callable[[Op], None]] = {
+            "tile-select-gemms": self._gemms,
+            "tile-select-copies": self._copies,
+            "tile-materialize-layouts": self._conversions,
+            "tile-schedule-pipelines": self._pipelines,
+            "tile-insert-barriers": self._placement,
+            "tile-lower-parallel": self._banks,
+        }
+
+    def _note(self, op: Op, topic: str, text: str) -> None:
+        self.notes.append((_line_of(op), topic, text))
+
+    def _gemms(self, kernel: Op) -> None:
+        self.kernel_lines[kernel.label.value] = _line_of(kernel)
+        for op in walk(kernel, "tile.gemm"):
+            gemm = Gemm.of(op)
+            places = f"A in {gemm.a.window.scope} and B in {gemm.b.window.scope}".replace("fragment", "registers")
+            self._note(op, "gemm", f"{gemm.m} x {gemm.n} x {gemm.k} by {get_attr(op, 'instruction')}, with {places}")
+
+    def _copies(self, kernel: Op) -> None:
+        for op in walk(kernel, "tile.copy"):
+            source, destination = window_of(op.source), window_of(op.destination)
+            means = "by TMA" if get_attr(op, "instruction") else "by threads"
+            self._note(
+                op, "copy", f"{source.label} ({source.scope}) to {destination.label} ({destination.scope}) {means}"
+            )
+            is_store = (source.scope, destination.scope) == ("shared", "global")
+            if is_store and self._target.has_bulk_copies and not get_attr(op, "instruction"):
+                reason = self._target.bulk_copy_refusal(op.source, op.destination, get_attr(op, "combiner"))
+                if reason := reason or store_refusal(kernel, destination.root):
+                    self._note(op, "missed", f"no TMA store: {reason}")
+
+    def _conversions(self, kernel: Op) -> None:
+        for alloc in walk(kernel, "tile.alloc"):
+            name, _, purpose = alloc.label.value.rpartition(".")
+            if purpose == "relaid":
+                self._note(alloc, "conversion", f"{name} is copied to another layout")
+            elif purpose == "scratch":
+                self._note(alloc, "conversion", f"{name} passes between threads through shared memory")
+
+    def _pipelines(self, kernel: Op) -> None:
+        for op in walk(kernel, "tile.copy", "tile.parallel"):
+            if stages := get_attr(op, "stages"):
+                name = next(access.root.label.value for access in accesses_in(op, "shared") if access.writes)
+                loader = "a producer" if op.name == "tile.copy" else "the threads that use it"
+                text = f"{name} has {stages} stages, loaded ahead by {loader}"
+                self._note(enclosing(op, "scf.for", "scf.while") or op, "pipeline", text)
+
+    def _placement(self, kernel: Op) -> None:
+        if any(PERSISTENT in loop.attributes for loop in walk(kernel, "scf.for", "scf.while")):
+            self._note(kernel, "blocks", "persistent: each works through many tiles")
+        for role in walk(kernel, "tile.threads"):
+            budget = f", with {registers} registers each" if (registers := get_attr(role, "registers")) else ""
+            self._note(role, "role", f"threads {role.first.value} to {role.end.value - 1} {_work_of(role)}{budget}")
+        for alloc in walk(kernel, "tile.alloc"):
+            type_, layout = buffer_type(alloc.result), get_attr(alloc, "layout")
+            if type_.scope == "shared":
+                span, width = shared_range(alloc), len(layout.shape) > 1 and memory.panel_width_of(layout, type_.bits)
+                swizzle = f", swizzled in {width} bytes" if width and width > 16 else ""
+                self._note(alloc, "shared", f"{alloc.label.value} takes {len(span)} bytes at {span.start}{swizzle}")
+            elif type_.scope == "fragment" and layout is not None:
+                copies = f", each on {layout.replicas.max()} threads" if layout.is_replicated else ""
+                text = f"{alloc.label.value} has {layout.extent} elements on each of {len(layout.threads)} threads"
+                self._note(alloc, "fragment", text + copies)
+        for copy in walk(kernel, "tile.bulk_copy"):
+            if window_of(copy.source).label.endswith(".staging"):
+                self._note(copy, "staging", f"{window_of(copy.destination).label} leaves through shared memory, by TMA")
+
+    def _banks(self, kernel: Op) -> None:
+        uniformity = Uniformity(kernel)
+        # A target without shared memory of its own has turned those buffers into others by now.
+        for access in accesses_in(kernel, "shared"):
+            if access.op.name in (*ELEMENT_OPS, "tile.async_move"):
+                what = f"{'writing' if access.writes else 'reading'} {access.root.label.value}"
+                degree = conflict_degree(access, uniformity)
+                if degree is None:
+                    self._note(access.op, "banks", f"conflicts in {what} depend on data")
+                elif degree > 1:
+                    self._note(access.op, "banks", f"{degree}-way conflict in {what}")
+
+
+def _line_of(op: Op) -> SourceLine:
+    return next(iter(source_lines(op.location)), SourceLine("", 0))
+
+
+def _work_of(role: Op) -> str:
+    engine_loads = [op for op in walk(role, "tile.bulk_copy") if window_of(op.source).scope == "global"]
+    jobs = ["start TMA loads"] * bool(engine_loads) + ["multiply"] * bool(walk(role, "tile.gemm"))
+    return " and ".join(jobs) or "compute"
