@@ -9,7 +9,7 @@ from tilec.quantize import FORMATS, chunk_scales, dequantize, quantize
 
 
 @tilec.jit
-def matmul_block_scaled(A, B, A_scales, B_scales, format="nvfp4", block_M=128, block_N=128, stages=3, threads=256):
+def matmul_block_scaled(A, B, A_scales, B_scales, format="nvfp4", block_M=128, block_N=128, stages=2, threads=256):
     """C = A @ B.T in bfloat16. The scales come from `chunk_scales`: four to a word, in chunks of 128 rows."""
     dtype, scale_dtype, span = FORMATS[format]
     M, N, K = T.const("M, N, K")

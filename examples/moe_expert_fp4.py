@@ -11,7 +11,7 @@ FP8, FP4 = T.float8_e4m3fn, T.float4_e2m1fn
 
 
 @tilec.jit
-def expert_fp4(X, W_gate, W_up, W_down, up_scale: float, down_scale: float, block_M=64, stages=2, threads=256):
+def expert_fp4(X, W_gate, W_up, W_down, up_scale: float, down_scale: float, block_M=64, stages=3, threads=256):
     """Y = (silu(X @ W_gate.T * up_scale) * (X @ W_up.T * up_scale)) @ W_down.T * down_scale, with fp8 activations."""
     tokens, dim, hidden = T.const("tokens, dim, hidden")
     X: T.Tensor((tokens, dim), FP8)
@@ -25,9 +25,8 @@ def expert_fp4(X, W_gate, W_up, W_down, up_scale: float, down_scale: float, bloc
 
     with T.Kernel(T.ceildiv(tokens, block_M), threads=threads) as bx:
         X_tile = T.alloc_shared((block_M, step), FP8)
-        W_gate_tile = T.alloc_shared((step, step), FP4)
-        W_up_tile = T.alloc_shared((step, step), FP4)
-        W_down_tile = T.alloc_shared((step, step), FP4)
+        # All three matrices stream through one ring.
+        W_tile = T.alloc_shared((step, step), FP4)
         activations = T.alloc_shared((slices, block_M, step), FP8)
         gate = T.alloc_fragment((block_M, step), T.float32)
         up = T.alloc_fragment((block_M, step), T.float32)
@@ -38,10 +37,10 @@ def expert_fp4(X, W_gate, W_up, W_down, up_scale: float, down_scale: float, bloc
             T.clear(up)
             for k in T.Pipelined(T.ceildiv(dim, step), num_stages=stages):
                 T.copy(X[bx * block_M, k * step], X_tile)
-                T.copy(W_gate[h * step, k * step], W_gate_tile)
-                T.copy(W_up[h * step, k * step], W_up_tile)
-                T.gemm(X_tile, W_gate_tile, gate, transpose_B=True)
-                T.gemm(X_tile, W_up_tile, up, transpose_B=True)
+                T.copy(W_gate[h * step, k * step], W_tile)
+                T.gemm(X_tile, W_tile, gate, transpose_B=True)
+                T.copy(W_up[h * step, k * step], W_tile)
+                T.gemm(X_tile, W_tile, up, transpose_B=True)
             for i, j in T.Parallel(block_M, step):
                 opened = gate[i, j] * up_scale
                 activations[h, i, j] = opened * T.sigmoid(opened) * (up[i, j] * up_scale)
@@ -49,14 +48,14 @@ def expert_fp4(X, W_gate, W_up, W_down, up_scale: float, down_scale: float, bloc
         for n in T.serial(T.ceildiv(dim, step)):
             T.clear(down)
             for h in T.Pipelined(slices, num_stages=stages):
-                T.copy(W_down[n * step, h * step], W_down_tile)
-                T.gemm(activations[h, :, :], W_down_tile, down, transpose_B=True)
+                T.copy(W_down[n * step, h * step], W_tile)
+                T.gemm(activations[h, :, :], W_tile, down, transpose_B=True)
             for i, j in T.Parallel(block_M, step):
                 Y[bx * block_M + i, n * step + j] = down[i, j] * down_scale
     return Y
 
 
-def check(run=launch, tokens=250, dim=384, hidden=384, **tiling):
+def check(run=launch, tokens=250, dim=512, hidden=256, **tiling):
     X = random(tokens, dim, dtype=torch.float8_e4m3fn)
     weights = [pack_fp4(2 * random(*shape)) for shape in [(hidden, dim), (hidden, dim), (dim, hidden)]]
     W_gate, W_up, W_down = (unpack_fp4(each).double() for each in weights)

@@ -23,6 +23,7 @@ from ..padding import padded_width_of, padded_widths
 from .instructions import Instruction, instruction_for, multiply
 from .metadata import metadata_register
 from .registers import per_register
+from .scaling import FP4
 from .tiling import TILE_COLUMNS, WARP_ROWS, Tiling, least_padded, tilings
 
 
@@ -112,7 +113,11 @@ class Mma(GemmImplementation):
         held = BufferType((tiling.n_tiles, b.along_k), b.register, "local")
         held = control.allocate(kernel_of(gemm.op), "B registers", held)
         together = 2 if tiling.n_tiles % 2 == 0 and b.along_k < 4 else 1
-        with control.unrolled(depth // instruction.depth) as step:
+        # Unrolled, the widening of every step would be hoisted to the top, and spill.
+        widens = a.element != gemm.a.element and FP4 in (gemm.a.element, gemm.b.element)
+        rolled = widens and not (gemm.a.in_registers or gemm.b.in_registers)
+        steps = depth // instruction.depth
+        with control.loop(0, steps, unroll=1) if rolled else control.unrolled(steps) as step:
             with control.unrolled(tiling.n_tiles // together) as group:
                 first = s.mul(group, together)
                 for number, register in enumerate(b.registers(first, together, step)):

@@ -37,7 +37,7 @@ from tilec.ir.windows import root_of, scope_of
 from tilec.target import Target
 from tilec.transforms.analysis.channels import CannotRunAhead, Dependences, clone_part
 from tilec.transforms.analysis.effects import EXPLICIT_SYNC_OPS, accesses_in, by_root
-from tilec.transforms.analysis.footprint import shared_range
+from tilec.transforms.analysis.footprint import registers_needed, shared_range
 from tilec.transforms.analysis.gemms import CHUNK_ROWS, Gemm
 from tilec.transforms.passes import is_enabled, kernel_pass
 from tilec.transforms.redirect import redirect
@@ -50,6 +50,8 @@ from .placement import COLUMNS, FULL, columns_of
 
 # After one of these, another thread may overwrite an operand or read a result.
 _HANDOVERS = tuple(name for name in EXPLICIT_SYNC_OPS if not name.endswith(("_wait", "_expect")))
+_ROLES = ("consumer", "producer")
+_ISSUER_REGISTERS = (56, 40)
 
 
 class _Span(NamedTuple):
@@ -229,7 +231,7 @@ def _stage_scales(kernel: Op, gemms: list[Op]) -> list[Op]:
     return copies
 
 
-def _issue_from_role(kernel: Op, issued: list[Op], producer: Op) -> None:
+def _issue_from_role(kernel: Op, issued: list[Op], producer: Op, target: Target) -> None:
     consumer = next(op for op in statements(body_of(kernel)) if is_inside(issued[0], op))
     needed = Dependences(kernel).needed_by(issued, consumer, other_threads=True)
     first, loads = producer.first.value, statements(body_of(producer))
@@ -244,6 +246,20 @@ def _issue_from_role(kernel: Op, issued: list[Op], producer: Op) -> None:
         clone_part(statements(body_of(consumer)), needed, {})
     for op in issued:
         op.erase()
+    _widen_budget(kernel, consumer, producer, target)
+
+
+def _widen_budget(kernel: Op, consumer: Op, producer: Op, target: Target) -> None:
+    """The issuer keeps descriptors in registers, so it gets what the threads can spare, unless the program has chosen."""
+    if "registers" not in producer.attributes or any(f"{role}_registers" in kernel.attributes for role in _ROLES):
+        return
+    users, blocks = consumer.end.value, get_attr(kernel, "min_blocks_per_sm", 1)
+    for wish in _ISSUER_REGISTERS:
+        budgets = target.role_registers(users, target.role_size, blocks, producer_wish=wish)
+        if budgets is not None and budgets[0] >= registers_needed(consumer):
+            set_attr(consumer, "registers", budgets[0])
+            set_attr(producer, "registers", budgets[1])
+            return
 
 
 def _issue_in_place(kernel: Op, issued: list[Op]) -> None:
@@ -276,7 +292,7 @@ def hand_over(kernel: Op, target: Target) -> None:
     loads = [op for op in walk(kernel, "tile.bulk_copy") if op.barriers and root_of(op.destination) in in_rings]
     if loads and not by_hand and is_enabled(kernel, "mma_role"):
         try:
-            _issue_from_role(kernel, plan.issued, enclosing(loads[0], "tile.threads"))
+            _issue_from_role(kernel, plan.issued, enclosing(loads[0], "tile.threads"), target)
             return
         except CannotRunAhead as reason:
             remark(gemms[0], f"no warp of its own issues this gemm: {reason}")
