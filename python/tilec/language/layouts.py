@@ -13,6 +13,7 @@ import numpy as np
 
 from tilec.layout.digits import HOLE, Table
 from tilec.layout.layout import TileLayout
+from tilec.layout.picture import Drawable
 from tilec.plan import OPERATORS
 
 from .analysis import bounds
@@ -94,7 +95,7 @@ def _inverted(places: Table, elements: Table, size: int, shape: Sequence[int]) -
     return table
 
 
-class Layout:
+class Layout(Drawable):
     """Maps the indices of `shape` to those of storage. `forward_fn` gives one index or a sequence of them."""
 
     def __init__(self, shape: Any, forward_fn: Callable[..., Any]) -> None:
