@@ -13,12 +13,12 @@ from tilec.ir.diagnostics import PassError
 from tilec.ir.structure import Op, replace, walk
 from tilec.ir.types import scalar_name
 from tilec.target import Target
+from tilec.transforms import elementary
 from tilec.transforms.by_lanes import widened
 from tilec.transforms.passes import kernel_pass
+from tilec.transforms.reals import Real
 
-from . import elementary
 from .lanes import intrinsic
-from .reals import Real
 
 Function = Callable[..., Real]
 

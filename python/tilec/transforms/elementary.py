@@ -1,7 +1,7 @@
-"""The functions of C's library that LLVM cannot expand for these chips, in float32 and float64.
+"""The functions of C's library in float32 and float64, for a target that has no library to call.
 
 Each reduces its argument and sums a series, whose coefficients are worked out here. Results are within a few units in
-the last place, and special values are C's.
+the last place, and special values are C's. The float32 exponentials and logarithms are left to the target.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm
 from tilec.ir import control
 from tilec.ir import scalars as s
-from tilec.transforms.lower_memory import advance, declare, pointer_type
 
+from .lower_memory import advance, declare, pointer_type
 from .reals import Real
 
 _PI_BITS = 1280
