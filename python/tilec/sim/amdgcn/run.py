@@ -101,4 +101,4 @@ def _lay_out(program: Program, launch: Launch, chip: Chip, checks: bool) -> Grid
     dynamic = [NamedRange(r.name, start + r.offset, start + r.offset + r.size) for r in launch.shared_ranges]
     names = [*symbols.shared, *(dynamic or [NamedRange(symbols.dynamic_name, start, end)])]
     space = global_space([*launch.buffers, *made.values()], checks)
-    return Grid(launch, registers, space, names, end, symbols.private)
+    return Grid(launch, registers, list(made.values()), space, names, end, symbols.private)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from tilec.sim.amdgcn.types import LOCAL_DATA_SHARE, PRIVATE
-from tilec.sim.launch import Launch
+from tilec.sim.launch import GlobalBuffer, Launch
 from tilec.sim.machine.access import Access
 from tilec.sim.machine.block import Block, Group, Machine
 from tilec.sim.machine.clocks import Channel
@@ -46,6 +46,8 @@ CHIPS = {
 class Grid:
     launch: Launch
     registers: list[Any]
+    # The module's variables. The address space only points at their bytes.
+    variables: list[GlobalBuffer]
     global_space: AddressSpace
     shared_names: list[NamedRange]
     shared_end: int
