@@ -93,8 +93,8 @@ def covers(elements: Table, size: int) -> bool:
     return bool(np.bincount(elements[elements != HOLE], minlength=size).min() > 0)
 
 
-def runs_in_order(loop: TileLayout, pairs: Table) -> bool:
-    """Whether each thread that runs one of a pair of iterations runs both, the first of them first."""
+def runs_in_order(loop: TileLayout, pairs: Table, commute: bool = False) -> bool:
+    """Whether each thread that runs one of a pair of iterations runs both, the first first unless they `commute`."""
     (first_thread, second_thread), (first_slot, second_slot) = np.divmod(loop.positions[pairs], loop.extent)
     alike = loop.replicas[pairs[0]] == loop.replicas[pairs[1]]
-    return bool(((first_thread == second_thread) & (first_slot < second_slot) & alike).all())
+    return bool(((first_thread == second_thread) & ((first_slot < second_slot) | commute) & alike).all())

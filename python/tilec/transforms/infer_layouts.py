@@ -171,9 +171,12 @@ class _Inference:
     def _settle_loop(self, loop: Op, layout: TileLayout) -> None:
         self.layouts[loop] = layout
         for use in self.uses[loop]:
-            # Iterations that write one element must run on its thread, so such a loop cannot place the fragment.
-            if use.fragment not in self.layouts and (not use.writes or ownership.is_injective(use.elements)):
-                self._offer(use.fragment, ownership.fragment_for(layout, use.elements, _shape_of(use.fragment)))
+            if use.fragment in self.layouts:
+                continue
+            placed = ownership.fragment_for(layout, use.elements, _shape_of(use.fragment))
+            # Iterations that write one element must run on its thread. Unless they do, the loop cannot place it.
+            if not use.writes or ownership.is_injective(use.elements) or (placed and not placed.is_replicated):
+                self._offer(use.fragment, placed)
 
     def _twins(self, loop: Op) -> list[Op]:
         """`loop`, and the open loops of its shape that will take its layout through a fragment."""

@@ -32,7 +32,7 @@ from tilec.layout.layout import TileLayout
 from tilec.layout.reduction import can_reduce, digits_fit, plan_reduction
 from tilec.target import Target
 
-from .analysis.carried import carried_pairs
+from .analysis.carried import carried_pairs, only_adds
 from .analysis.effects import COLLECTIVE_OPS, ELEMENT_OPS, Access, accesses_in, by_root, storage_of
 from .analysis.elements import touched_by
 from .analysis.exchanges import may_reach
@@ -243,7 +243,7 @@ def _keeping_order(loop: Op, layout: TileLayout, accesses: list[Access]) -> Tile
     for uses in by_root([access for access in accesses if access.scope in ("fragment", "shared")]).values():
         if (pairs := carried_pairs(loop, uses)) is not None:
             set_attr(loop, "coalesced_width", 1)
-            if not ownership.runs_in_order(layout, pairs):
+            if not ownership.runs_in_order(layout, pairs, only_adds(uses)):
                 remark(loop, "iterations update the same element, so one thread runs them all; use a reduction instead")
                 return spread.replicated(tuple(loop.extents), current_threads(loop)[:1])
     return layout

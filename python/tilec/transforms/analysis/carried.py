@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tilec._mlir import ir
-from tilec.ir.structure import Op, ancestors, body_of, home_of, is_inside, statement_in
+from tilec.ir.structure import Op, ancestors, body_of, home_of, is_inside, statement_in, users
 from tilec.layout.digits import HOLE, Table
 
 from .effects import Access
@@ -51,6 +51,17 @@ def carried_pairs(loop: Op, accesses: list[Access]) -> Table | None:
     read = np.concatenate([key // iterations for key, access in zip(keys, plain) if access.reads])
     carried = (place[1:] == place[:-1]) & np.isin(place[1:], np.concatenate(written)) & np.isin(place[1:], read)
     return np.stack([iteration[:-1][carried], iteration[1:][carried]]) if carried.any() else None
+
+
+def only_adds(accesses: list[Access]) -> bool:
+    """Whether the accesses are one `x[i] += value`, so that the order of the iterations changes only rounding."""
+    if [access.op.name for access in accesses] != ["tile.load", "tile.store"]:
+        return False
+    load, store = (access.op for access in accesses)
+    total = home_of(store.value)
+    is_sum = total.name in ("arith.addf", "arith.addi") and list(total.operands).count(load.result) == 1
+    is_private = is_sum and users(load.result) == [total] and users(store.value) == [store]
+    return is_private and load.buffer == store.buffer and list(load.indices) == list(store.indices)
 
 
 def _scatters(store: Op, loop: Op) -> bool:
