@@ -8,7 +8,8 @@ import torch
 
 import tilec
 import tilec.language as T
-from measure import example, mismatch
+from measure import mismatch
+from sources import example
 
 NEEDS_GPU = False
 SIZE, ROWS, COLUMNS, CONTEXT = 1024, 1024, 4096, 1024

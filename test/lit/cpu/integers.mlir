@@ -8,7 +8,10 @@ func.func @traps_and_saturation(%a: i32, %b: i32, %x: f32, %byte: i8) {
   // CHECK: %[[DIVISOR:.*]] = arith.select %{{.*}}, %c1_i32, %arg1
   // CHECK: arith.remsi %arg0, %[[DIVISOR]]
   %risky = arith.remsi %a, %b : i32
-  // CHECK: llvm.call_intrinsic "llvm.fptosi.sat"(%arg2)
+  // CHECK: arith.fptosi %arg2
+  // CHECK: arith.cmpf oge
+  // CHECK: %[[LARGEST:.*]] = arith.constant 2147483647
+  // CHECK: arith.select %{{.*}}, %[[LARGEST]]
   %whole = arith.fptosi %x : f32 to i32
   // CHECK-COUNT-4: arith.muli
   %dot = tile.dot [%byte, %byte, %byte, %byte], [%byte, %byte, %byte, %byte], %a : [i8, i8, i8, i8], [i8, i8, i8, i8], i32

@@ -10,11 +10,11 @@ func.func @exchange() {
     %s = tile.alloc "s" : !tile.buffer<64xf32, shared>
     %t = tile.thread_id
     %other = arith.xori %t, %c1 : i32
-    // CHECK: scf.for %[[T:[a-z0-9]+]] = %{{.*}} to %c64_i32
+    // CHECK: tile.parallel (%[[T:.*]]) in [64]
     // CHECK-NEXT: %[[V:.*]] = tile.load %[[S]][%[[T]]]
     // CHECK-NEXT: tile.store %[[V]], %[[KEPT]][%[[T]]]
     %v = tile.load %s[%t] : !tile.buffer<64xf32, shared> -> f32
-    // CHECK: scf.for %[[T:[a-z0-9]+]] = %{{.*}} to %c64_i32
+    // CHECK: tile.parallel (%[[T:.*]]) in [64]
     // CHECK-NEXT: %[[V:.*]] = tile.load %[[KEPT]][%[[T]]]
     // CHECK-NEXT: %[[OTHER:.*]] = arith.xori %[[T]]
     // CHECK-NEXT: tile.store %[[V]], %[[S]][%[[OTHER]]]
@@ -29,11 +29,11 @@ func.func @barrier_in_a_uniform_loop(%n: i32) {
   tile.kernel "k" grid(%c1) threads 64 {
     // CHECK: scf.for %{{.*}} to %arg0
     scf.for %i = %c1 to %n step %c1 : i32 {
-      // CHECK: scf.for %{{.*}} to %c64_i32
+      // CHECK: tile.parallel {{.*}} in [64]
       // CHECK-NEXT: tile.print "a"
       // CHECK-NEXT: tile.print "b"
       // CHECK-NOT: tile.barrier
-      // CHECK: scf.for %{{.*}} to %c64_i32
+      // CHECK: tile.parallel {{.*}} in [64]
       // CHECK-NEXT: tile.print "c"
       tile.print "a"
       tile.print "b"
@@ -61,7 +61,7 @@ func.func @tile_op_under_a_mask(%n: i32) {
       tile.parallel (%i) in [8] {
         tile.print "%d", %t : i32
       }
-      // CHECK: scf.for
+      // CHECK: tile.parallel {{.*}} in [64]
       // CHECK-NEXT: tile.load %[[ACTIVE]]
       // CHECK-NEXT: scf.if
       // CHECK-NEXT: tile.print "each"

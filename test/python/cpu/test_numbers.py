@@ -78,6 +78,7 @@ def test_every_byte_of_a_narrow_float_survives_a_round_trip(dtype):
 def test_a_float_beyond_an_integer_saturates():
     x = torch.tensor([1e10, -1e10, math.nan, -2.9])
     assert mapped(T.int32, "int32", x).tolist() == [2**31 - 1, -(2**31), 0, -2]
+    assert mapped(T.uint8, "uint8", x.neg().half()).tolist() == [0, 255, 0, 2]
 
 
 def test_no_division_stops_the_process():

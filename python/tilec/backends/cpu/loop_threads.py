@@ -2,10 +2,10 @@
 
     s[tx] = a; b = s[tx ^ 1]  ->  for t { s[t] = a };  for t { b = s[t ^ 1] }
 
-What is the same on all threads runs once. The other statements gather in loops over the threads, and a loop ends at a
-barrier, or where threads could pass a value through a tile. A later loop computes a value again if it is plain
-arithmetic, and otherwise reads it from an array. A divergent statement that cannot go whole into one loop runs under a
-mask of threads. The first thread of the mask runs all of a parallel loop.
+What is the same on all threads runs once. The other statements gather in parallel loops over the threads, and a loop
+ends at a barrier, or where threads could pass a value through a tile. A later loop computes a value again if it is
+plain arithmetic, and otherwise reads it from an array. A divergent statement that cannot go whole into one loop runs
+under a mask of threads. The first thread of the mask runs all of the program's own parallel loops.
 """
 
 from __future__ import annotations
@@ -37,7 +37,6 @@ from tilec.transforms.analysis.effects import Access, is_pure
 from tilec.transforms.analysis.uniformity import terminator_of
 from tilec.transforms.passes import kernel_pass
 
-from .loops import rolled
 from .simplify_control import variable
 from .variation import Variation, conflict, needs_lockstep, tile_accesses
 
@@ -107,7 +106,7 @@ class _Serializer:
 
     @contextmanager
     def _each_thread(self, mask: _Mask | None) -> Iterator[_Thread]:
-        with rolled(0, self._count) as index, control.when(mask and control.load(mask.flags, [index])):
+        with control.parallel([self._count]) as (index,), control.when(mask and control.load(mask.flags, [index])):
             yield _Thread(index, {})
 
     def _loop(self, ops: list[Op], mask: _Mask | None) -> None:

@@ -6,7 +6,7 @@ A division by zero, which a GPU lets pass, gives an unspecified number. A float 
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import arith, llvm
+from tilec._mlir.dialects import arith
 from tilec.ir import scalars as s
 from tilec.ir.structure import Op, replace, walk
 from tilec.target import Target
@@ -29,6 +29,18 @@ def _defuse(op: Op) -> None:
     op.operands[1] = arith.select(traps, s.constant(1, type_), op.rhs)
 
 
+def _saturated(op: Op) -> ir.Value:
+    """LLVM has an intrinsic for this, but takes its vectors apart."""
+    value, type_ = op.operands[0], op.result.type
+    width = getattr(type_, "element_type", type_).width
+    lowest, end = (-(1 << width - 1), 1 << width - 1) if op.name == "arith.fptosi" else (0, 1 << width)
+    result = s.create(op.name, type_, value)
+    for test, limit, answer in (("OLE", lowest, lowest), ("OGE", end, end - 1), ("UNO", 0, 0)):
+        is_beyond = arith.cmpf(arith.CmpFPredicate[test], value, s.constant(limit, value.type))
+        result = arith.select(is_beyond, s.constant(answer, type_), result)
+    return result
+
+
 def _dot(op: Op) -> ir.Value:
     return s.add(op.sum, *(s.mul(s.resize(a, 32), s.resize(b, 32)) for a, b in zip(op.a, op.b)))
 
@@ -43,5 +55,4 @@ def lower_integers(module: Op, target: Target) -> None:
             elif op.name == "tile.dot":
                 replace(op, [_dot(op)])
             else:
-                name = f"llvm.{op.name.removeprefix('arith.')}.sat"
-                replace(op, [llvm.call_intrinsic(op.result.type, name, list(op.operands), [], [])])
+                replace(op, [_saturated(op)])
