@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import queue
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,10 @@ _MOST_PROCESSES = 32
 
 
 class _Compiler:
+    def __init__(self) -> None:
+        # Loading MLIR should not count against the first candidate's time.
+        importlib.import_module("tilec.compiler")
+
     def build(self, recipe: Recipe, target: Target) -> Binary:
         return recipe.build(target, recipe.signature.divisors)
 
@@ -33,7 +38,7 @@ def _process_count() -> int:
 
 def compile_all(
     recipes: Mapping[int, Recipe], target: Target, timeout: float
-) -> Iterator[tuple[int, Binary | WorkerError]]:
+) -> Generator[tuple[int, Binary | WorkerError], None, None]:
     """Each number with its binary, or with the reason for having none, as they finish."""
     workers = [Worker(_Compiler) for _ in range(max(1, min(_process_count(), len(recipes))))]
     idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()

@@ -16,6 +16,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
+from tilec.backends import backends, register_backend
 from tilec.runtime import cache
 
 # Loading PyTorch from a slow disk takes this long, and is no fault of any candidate.
@@ -62,7 +63,7 @@ class Worker:
             os.close(child_out)
         self._is_ready = False
         with contextlib.suppress(OSError):
-            _send(self._requests, (self._factory, cache.is_enabled()))
+            _send(self._requests, (self._factory, cache.is_enabled(), [each.package for each in backends()]))
 
     def wait_until_ready(self) -> None:
         self.start()
@@ -157,7 +158,9 @@ def _end_with_parent() -> None:
 def _serve(requests_number: int, replies_number: int) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     requests, replies = os.fdopen(requests_number, "rb"), os.fdopen(replies_number, "wb")
-    factory, uses_cache = pickle.load(requests)
+    factory, uses_cache, packages = pickle.load(requests)
+    for package in packages:
+        register_backend(package)
     if not uses_cache:
         cache.disable_cache()
     try:

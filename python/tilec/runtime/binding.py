@@ -114,6 +114,8 @@ class Binder:
         if len(facts.shape) != len(parameter.shape):
             raise ValueError(f"{label} must have {len(parameter.shape)} dimensions, but its shape is {facts.shape}")
         empty = 0 in facts.shape
+        if not facts.address and not empty and parameter.used:
+            raise ValueError(f"{label} has no memory: it is fake, or its storage was freed")
         if facts.address % element.bytes and not empty:
             raise ValueError(f"{label} starts at {facts.address:#x}, which is not aligned to its {element} elements")
         if is_packed(element) and not empty and facts.strides[-1:] not in ((), (1,)):

@@ -85,10 +85,23 @@ def _compiler_identity() -> list[int]:
     return list(map(_checksum, _compiler_files()))
 
 
+@functools.cache
+def _backend_identity(name: str) -> list[int]:
+    """A backend may be a package of its own, outside tilec's."""
+    folder = Path(inspect.getfile(backend_module(name, "target"))).parent
+    return [zlib.crc32(path.read_bytes()) for path in sorted(folder.rglob("*.py"))]
+
+
 def tools_identity(target: Target) -> list[Any]:
     """Changes with any of the software that makes code for `target`."""
     assembler = backend_module(target.backend, "launcher").assembler_identity()
-    return [binary_file.FORMAT_VERSION, tilec.__version__, _compiler_identity(), assembler]
+    return [
+        binary_file.FORMAT_VERSION,
+        tilec.__version__,
+        _compiler_identity(),
+        _backend_identity(target.backend),
+        assembler,
+    ]
 
 
 def key_of(ir: str, target: Target, options: Options, divisors: Mapping[int, int]) -> str:

@@ -33,6 +33,9 @@ def owner_of(handle: str) -> Any:
 
 
 def is_torch_tracing() -> bool:
-    """Whether `torch.compile` or `torch.export` is recording a graph."""
+    """Whether `torch.compile` or `torch.export` is recording a graph on this thread."""
     torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_compiling()
+    if torch is None or not torch.compiler.is_compiling():
+        return False
+    # That flag is one for the whole process, but only the thread that records has fake tensors.
+    return torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack() > 0

@@ -17,6 +17,7 @@ from tilec.dtypes import dtype
 _CPU, _CUDA, _ROCM = 1, 2, 10
 _DEVICE_NAMES = {_CUDA: "cuda", 3: "pinned host memory", _ROCM: "rocm", 13: "managed memory"}
 _TENSOR_TAG = 0
+_ALIGNED_ADDRESS = 256
 _SIZED_TYPES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _NAMED_TYPES = {
     6: "bool",
@@ -137,7 +138,9 @@ def torch_facts(tensor: Any) -> TensorFacts:
     device, name = HOST, str(tensor.dtype).removeprefix("torch.")
     if tensor.device.type == "cuda":
         device = Device(_ROCM if sys.modules["torch"].version.hip else _CUDA, tensor.device.index or 0)
-    return TensorFacts(device, name, 8 * tensor.dtype.itemsize, 0, tuple(tensor.shape), tuple(tensor.stride()))
+    return TensorFacts(
+        device, name, 8 * tensor.dtype.itemsize, _ALIGNED_ADDRESS, tuple(tensor.shape), tuple(tensor.stride())
+    )
 
 
 def _numpy_facts(array: npt.NDArray[Any], name: str) -> TensorFacts:

@@ -62,6 +62,15 @@ def test_loading_and_launching_import_no_mlir(path):
     assert run.stdout == "True []\n", run.stderr
 
 
+@pytest.mark.parametrize("target", ["cpu", "gfx942"])
+def test_one_file_serves_several_backends(path, target):
+    tilec.export(accumulate.compile(), path, ["sm_80", "gfx942", "cpu"])
+    total, x = torch.randn(2, 99)
+    expected = total + x
+    tilec.load(path, target).simulate(total, x)
+    assert torch.equal(total, expected)
+
+
 def test_a_device_gets_the_newest_binary_that_it_runs(path, monkeypatch):
     tilec.export(accumulate.compile(), path, ["sm_90a", "sm_75", "sm_80"])
     shelf = _Shelf(binary_file.decode(path.read_bytes(), tilec.plan.Library), "kernel.tilec")

@@ -5,9 +5,11 @@ import dataclasses
 import enum
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch._subclasses import FakeTensorMode
 
 import harness
 import tilec
@@ -157,6 +159,23 @@ def test_modules_keep_their_own_kernels():
 def test_a_module_can_be_exported():
     x = random(16)
     assert torch.equal(torch.export.export(Scaled(3), (x,)).module()(x), x + 3)
+
+
+def test_a_call_on_another_thread_is_not_caught_by_a_compilation():
+    results = []
+
+    def backend(graph, inputs):
+        with ThreadPoolExecutor(1) as thread:
+            results.append(thread.submit(scale.simulate if harness.ON_GPU else scale, np.ones(4, "f4"), 2.0).result())
+        return graph
+
+    compiled(torch.sin, backend=backend)(random(4))
+    assert results[0].tolist() == [2] * 4
+
+
+def test_a_fake_tensor_is_never_launched():
+    with FakeTensorMode(), pytest.raises(ValueError, match="scale: x has no memory"):
+        scale(torch.empty(8, device=DEVICE), 2.0)
 
 
 def test_a_bad_call_in_a_graph_names_its_argument():

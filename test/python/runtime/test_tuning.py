@@ -113,6 +113,16 @@ def test_no_bad_candidate_wins_or_ends_the_search():
     assert (result.libcode, result.func) == (result.kernel.get_kernel_source(), result.kernel.prim_func)
 
 
+@pytest.mark.full
+def test_a_candidate_that_crashes_the_cpu_takes_only_its_worker(monkeypatch):
+    monkeypatch.delenv("TILEC_SIMULATE", raising=False)
+    configs = [{"fault": "stray", "pass_configs": {"tilec.disable": ["bounds_guards"]}}, {"delay": 10**6}, {}]
+    tuner = AutoTuner.from_kernel(doubling, configs).set_compile_args(out_idx=[-1], target="cpu")
+    result = tuner.set_profile_args(ref_prog=twice).run(**QUICK)
+    assert result.config == {}
+    assert isinstance(result.trials[0][1], str)
+
+
 def test_a_search_without_a_survivor_gives_the_reasons(searches):
     tuner = AutoTuner.from_kernel(doubling, [{"fault": "wrong"}, {"fault": "untraceable"}]).set_compile_args([1])
     with pytest.raises(RuntimeError, match=r"(?s)none of the 2 candidates of doubling.*differ.*its own check"):
