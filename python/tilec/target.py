@@ -41,6 +41,11 @@ class Target(ABC):
         return self.warp_size
 
     @property
+    def has_fnuz_floats(self) -> bool:
+        """Whether its own 8-bit floats are those with one zero and no infinity."""
+        return False
+
+    @property
     def async_move_sizes(self) -> tuple[int, ...]:
         """The byte counts that a thread can move from global to shared memory without waiting."""
         return ()

@@ -40,6 +40,10 @@ class AmdTarget(Target):
     def barrier_unit(self) -> int:
         return WARP
 
+    @property
+    def has_fnuz_floats(self) -> bool:
+        return self.byte_floats == _FNUZ
+
     def waves_per_simd(self, threads: int, blocks: int) -> int:
         return -(-blocks * -(-threads // self.warp_size) // _SIMDS)
 
