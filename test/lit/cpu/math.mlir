@@ -3,12 +3,12 @@
 // CHECK-LABEL: @functions(
 llvm.func @functions(%x: f32, %d: f64, %v: vector<2xf32>) {
   // CHECK-NOT: llvm.call
-  // CHECK-COUNT-8: llvm.intr.fmuladd
+  // CHECK-COUNT-8: math.fma
   %inline = math.exp2 %x : f32
   // CHECK: llvm.call @exp(%arg1)
   %double = math.exp %d : f64
-  // CHECK-COUNT-2: llvm.call @tanhf(
-  %lanes = math.tanh %v : vector<2xf32>
+  // CHECK-COUNT-2: llvm.call @sinf(
+  %lanes = math.sin %v : vector<2xf32>
   // CHECK: arith.mulf %arg0, %arg0 fastmath<contract>
   %fusable = arith.mulf %x, %x : f32
   // CHECK: "llvm.set.rounding"(%c2_i32)

@@ -127,6 +127,30 @@ def test_tiles_larger_than_a_stack():
     assert_equal(B, A.view(-1, 1024).flip(1).flatten() + 1 + 1 + 1)
 
 
+def test_an_index_outside_a_tile_reaches_nothing():
+    def body(Places, Out):
+        tile = T.alloc_shared((100,), T.int32)
+        for i in T.Parallel(4):
+            tile[Places[i]] = 7
+        for i in T.Parallel(4):
+            Out[i] = tile[Places[i]]
+
+    Places, Out = torch.tensor([5, 100, -1, 2**31 - 1], dtype=torch.int32), poisoned(4, "int32")
+    run(body, Places, Out)
+    assert_equal(Out, [7, 0, 0, 0])
+
+
+def test_offsets_beyond_32_bits():
+    def body(A):
+        for j in T.Parallel(64):
+            A[T.get_block_binding(0), 2**30 - 64 + j] = T.get_block_binding(0) + 1
+
+    # Pages that nothing touches take no memory.
+    A = torch.from_numpy(np.zeros((3, 2**30), np.uint8))
+    run(body, A, grid=(3,))
+    assert_equal(A[:, -64:], torch.arange(1, 4)[:, None])
+
+
 def test_a_failed_assertion_ends_the_launch_and_not_the_process(capfd):
     def body(A):
         for i in T.Parallel(4):

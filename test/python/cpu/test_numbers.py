@@ -26,22 +26,25 @@ def random_bits(count):
     return torch.randint(-(2**31), 2**31, (count,), dtype=torch.int32).view(torch.float32)
 
 
-@pytest.mark.parametrize("name", ["exp", "exp2"])
-def test_exponentials_are_within_one_unit_in_the_last_place(name):
-    special = torch.tensor([0.0, -0.0, math.inf, -math.inf, math.nan, 88.72, 88.73, 127.99, 128, -103.9, -149, -150])
-    x = torch.cat([special, random_bits(1 << 16), torch.linspace(-160, 130, 1 << 19)])
+@pytest.mark.parametrize(
+    ("name", "units"),
+    [("exp", 1), ("exp2", 1), ("log", 2), ("log2", 2), ("tanh", 3), ("erf", 3), ("expm1", 3), ("log1p", 3)],
+)
+def test_an_inline_function_is_within_a_few_units_in_the_last_place(name, units):
+    special = torch.tensor([0.0, -0.0, math.inf, -math.inf, math.nan, 1, -1, 88.72, 88.73, 127.99, 128, -149, -150])
+    x = torch.cat([special, random_bits(1 << 18), torch.linspace(-160, 130, 1 << 18), torch.linspace(-3, 3, 1 << 18)])
     result, exact = mapped(getattr(T, name), "float32", x), getattr(x.double(), name)()
     finite = exact.float().isfinite()
     assert_equal(result[~finite], exact[~finite])
-    unit = 2.0 ** (exact.log2().floor().clamp(min=-126) - 23)
-    assert ((result - exact).abs() <= unit)[finite].all()
+    unit = 2.0 ** (exact.abs().log2().floor().clamp(min=-126) - 23)
+    assert ((result - exact).abs() / unit)[finite].max() <= units
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_functions_of_the_c_library(dtype):
     x = random(100, dtype).abs() + 0.1
     assert_equal(mapped(T.floor, dtype, x), x.floor())
-    for name in ("log1p", "tanh", "erf"):
+    for name in ("log10", "sin", "erf"):
         torch.testing.assert_close(mapped(getattr(T, name), dtype, x), getattr(x, name)())
 
 
@@ -115,3 +118,15 @@ def test_atomics_of_blocks_on_different_threads(dtype, monkeypatch):
     run(body, Sums, Largest, grid=(256,))
     assert_equal(Sums, 256)
     assert_equal(Largest, 255)
+
+
+def test_a_constant_pair_of_bfloat16():
+    def body(A):
+        pairs = T.view(A, (4,), T.bfloat16x2)
+        for i in T.Parallel(4):
+            pairs[i] = pairs[i] * T.bfloat16x2(1.5, -2)
+
+    A = random(8, "bfloat16")
+    expected = A * torch.tensor([1.5, -2] * 4).bfloat16()
+    run(body, A)
+    assert_equal(A, expected)

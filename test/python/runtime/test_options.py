@@ -4,6 +4,7 @@ import pytest
 
 import tilec
 from tilec import PassConfigKey
+from tilec.backends.cpu import host
 from tilec.backends.nvidia import launcher
 from tilec.options import Options
 from tilec.runtime.devices import choose_target
@@ -16,7 +17,7 @@ def test_the_order_in_which_a_target_is_chosen(spec, monkeypatch):
     monkeypatch.delenv("TILEC_TARGET", raising=False)
     monkeypatch.setattr(launcher, "target_of", ["sm_80", "sm_86"].__getitem__)
     monkeypatch.setattr(launcher, "current_device", lambda: None)
-    assert choose_target(spec).name == ("cpu" if spec in (None, "auto") else "sm_90a")
+    assert choose_target(spec).name == ("cpu" if spec in (None, "auto") and host.is_built() else "sm_90a")
     assert choose_target(spec, simulated=True).name == "sm_90a"
     monkeypatch.setattr(launcher, "current_device", lambda: 0)
     assert choose_target(spec).name == "sm_80"

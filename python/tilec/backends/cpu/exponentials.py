@@ -1,59 +1,78 @@
-"""`exp` and `exp2` of float32 as plain arithmetic, which LLVM can vectorize. Both are off by at most one ulp."""
+"""Exponentials and logarithms of float32 as plain arithmetic, which LLVM can vectorize. GPUs have instructions."""
 
 from __future__ import annotations
 
 import math
 
-from tilec._mlir import ir
 from tilec._mlir.dialects import arith
 from tilec.ir import scalars as s
-from tilec.ir.types import lanes_of, parse_type
+from tilec.ir.types import parse_type
+from tilec.transforms.reals import Real
 
+_MANTISSA, _BIAS = 23, 127
 # Adding this leaves a number's nearest integer in the low bits.
-_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
+_ROUNDER, _ROUNDER_BITS = 1.5 * 2**_MANTISSA, 0x4B400000
+_ROOT_OF_HALF_BITS = 0x3F3504F3
 # The logarithm of 2 in two parts. The first has so few bits that its product with an exponent is exact.
-_LN2_HIGH = 355 / 512
-_LN2_LOW = math.log(2) - _LN2_HIGH
-# Taylor's series to this degree is off by less than 2^-27 where |x| <= ln(2) / 2.
-_DEGREE = 7
+_LN_2_HIGH = 355 / 512
+_LN_2_LOW = math.log(2) - _LN_2_HIGH
 # Powers of two beyond these give 0 and infinity.
 _LOWEST, _HIGHEST = -151, 129
 
 
-def _multiply_add(a: ir.Value, b: ir.Value | float, c: ir.Value | float) -> ir.Value:
-    b, c = (each if isinstance(each, ir.Value) else s.constant(each, a.type) for each in (b, c))
-    return s.create("llvm.intr.fmuladd", a.type, a, b, c)
+def _bits(x: Real) -> s.Int:
+    return arith.bitcast(parse_type("i32"), x.value)
 
 
-def _power(x: ir.Value, log2_of_base: float) -> ir.Value:
-    words = parse_type("i32", lanes_of(x))
+def _from_bits(bits: s.Int) -> Real:
+    return Real(arith.bitcast(parse_type("f32"), bits))
+
+
+def _power(x: Real, log2_of_base: float) -> Real:
     # A product that underflows takes a hundred cycles on some processors, and masks make -inf common.
-    vanishes = arith.cmpf(arith.CmpFPredicate.OLT, x, s.constant(_LOWEST / log2_of_base, x.type))
-    highest, zero = s.constant(_HIGHEST / log2_of_base, x.type), s.constant(0, x.type)
-    x = arith.select(vanishes, zero, arith.select(arith.cmpf(arith.CmpFPredicate.OGT, x, highest), highest, x))
-
-    shifted = _multiply_add(x, log2_of_base, _ROUNDER)
-    whole = arith.subf(shifted, s.constant(_ROUNDER, x.type))
+    vanishes, highest = x < _LOWEST / log2_of_base, _HIGHEST / log2_of_base
+    x = x.unless(x > highest, highest).unless(vanishes, 0)
+    shifted = x.fma(log2_of_base, _ROUNDER)
+    whole = shifted - _ROUNDER
     if log2_of_base == 1:
-        rest, unit = arith.subf(x, whole), math.log(2)
+        result = (x - whole).series(lambda k: math.log(2) ** k / math.factorial(k), 0.5)
     else:
-        rest, unit = _multiply_add(whole, -_LN2_LOW, _multiply_add(whole, -_LN2_HIGH, x)), 1.0
-    result = s.constant(unit**_DEGREE / math.factorial(_DEGREE), x.type)
-    for degree in reversed(range(_DEGREE)):
-        result = _multiply_add(result, rest, unit**degree / math.factorial(degree))
-
+        result = whole.fma(-_LN_2_LOW, whole.fma(-_LN_2_HIGH, x)).series(lambda k: 1 / math.factorial(k), 0.35)
     # Two factors reach the subnormals and infinity, which one exponent field cannot.
-    exponent = arith.subi(arith.bitcast(words, shifted), s.constant(_ROUNDER_BITS, words))
-    half = arith.shrsi(exponent, s.constant(1, words))
-    for part in (half, arith.subi(exponent, half)):
-        field = arith.shli(arith.addi(part, s.constant(127, words)), s.constant(23, words))
-        result = arith.mulf(result, arith.bitcast(x.type, field))
-    return arith.select(vanishes, zero, result)
+    exponent = s.sub(_bits(shifted), _ROUNDER_BITS)
+    half = arith.shrsi(exponent, s.constant(1))
+    for part in (half, s.sub(exponent, half)):
+        result = result * _from_bits(s.shift_left(s.add(part, _BIAS), _MANTISSA))
+    return result.unless(vanishes, 0)
 
 
-def exp(x: ir.Value) -> ir.Value:
+def exp(x: Real) -> Real:
     return _power(x, math.log2(math.e))
 
 
-def exp2(x: ir.Value) -> ir.Value:
+def exp2(x: Real) -> Real:
     return _power(x, 1)
+
+
+def _log_in_parts(x: Real) -> tuple[Real, Real]:
+    """The nearest power of two, and the natural logarithm of the rest, which also carries any special value."""
+    is_subnormal = x < 2.0 ** (1 - _BIAS)
+    bits = _bits(x.unless(is_subnormal, x * 2.0**_MANTISSA))
+    exponent = arith.shrsi(s.sub(bits, _ROOT_OF_HALF_BITS), s.constant(_MANTISSA))
+    step, power = _from_bits(s.sub(bits, s.shift_left(exponent, _MANTISSA))) - 1, x.from_integer(exponent)
+    # The logarithm is twice the inverse hyperbolic tangent of this ratio. It is rearranged to begin with `step`.
+    ratio = step / (step + 2)
+    square = ratio * ratio
+    rest = ratio.fma(square.fma(square.series(lambda k: 2 / (2 * k + 3), 0.03), -step), step)
+    rest = x.unless(x < math.inf, rest).unless(x < 0, math.nan).unless(x.equals(0), -math.inf)
+    return power.unless(is_subnormal, power - _MANTISSA), rest
+
+
+def log(x: Real) -> Real:
+    power, rest = _log_in_parts(x)
+    return power.fma(_LN_2_HIGH, power.fma(_LN_2_LOW, rest))
+
+
+def log2(x: Real) -> Real:
+    power, rest = _log_in_parts(x)
+    return rest.fma(math.log2(math.e), power)

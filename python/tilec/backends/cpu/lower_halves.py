@@ -14,6 +14,7 @@ from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.structure import Op, blocks_of, replace, walk
 from tilec.ir.types import lanes_of, parse_type, scalar_name
 from tilec.target import Target
+from tilec.transforms.by_lanes import from_lanes
 from tilec.transforms.passes import module_pass
 
 from .outline import set_signature
@@ -90,13 +91,16 @@ def _convert(op: Op) -> None:
         replace(op, [_rounded(single) if result == "bf16" else arith.truncf(op.result.type, single)])
 
 
+def _constant_bits(attr: ir.Attribute) -> ir.Value:
+    numbers = [attr.value] if isinstance(attr, ir.FloatAttr) else list(attr)
+    return from_lanes([s.constant(int.from_bytes(struct.pack(">f", each)[:2], "big"), "i16") for each in numbers])
+
+
 def _as_bits(function: Op) -> None:
     for op in walk(function):
         if op.name == "arith.constant" and scalar_name(op.result) == "bf16":
-            attr = op.attributes["value"]
-            number = (attr if lanes_of(op.result) == 1 else ir.DenseElementsAttr(attr).get_splat_value()).value
             with ir.InsertionPoint(op), op.location:
-                replace(op, [s.constant(int.from_bytes(struct.pack(">f", number)[:2], "big"), _like(op.result, "i16"))])
+                replace(op, [_constant_bits(op.attributes["value"])])
             continue
         if "elem_type" in op.attributes and str(op.attributes["elem_type"]) == "bf16":
             set_attr(op, "elem_type", ir.TypeAttr.get(parse_type("i16")))

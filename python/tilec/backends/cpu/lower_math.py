@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import arith, llvm, vector
+from tilec._mlir.dialects import arith, llvm
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
 from tilec.ir.structure import Op, at_start, body_of, enclosing, replace, walk
 from tilec.ir.types import lanes_of, parse_type, scalar_name
 from tilec.target import Target
+from tilec.transforms import elementary
+from tilec.transforms.by_lanes import by_lanes, from_lanes, lanes
 from tilec.transforms.lower_memory import declare
 from tilec.transforms.passes import module_pass
+from tilec.transforms.reals import Real
 
 from . import exponentials
 
@@ -23,7 +25,9 @@ _LIBRARY = {
     **{f"math.{name}": name for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
     "math.powf": "pow",
 }
-_INLINE = {"math.exp": exponentials.exp, "math.exp2": exponentials.exp2}
+# A call would keep a loop scalar, so the functions that networks use are inline. The first are made of the second.
+_DERIVED = {f"math.{name}": getattr(elementary, name) for name in ("tanh", "erf", "expm1", "log1p")}
+_PRIMARY = {f"math.{name}": getattr(exponentials, name) for name in ("exp", "exp2", "log", "log2")}
 # The numbers of `llvm.set.rounding`.
 _ROUNDINGS = {"rz": 0, "rn": 1, "ru": 2, "rd": 3}
 _BASIC: dict[str, Callable[..., ir.Value]] = {
@@ -39,15 +43,17 @@ _BASIC: dict[str, Callable[..., ir.Value]] = {
 
 
 def _from_library(op: Op, name: str) -> ir.Value:
-    """Calls the function on each lane."""
-    element, lanes = scalar_name(op.result), lanes_of(op.result)
+    element = scalar_name(op.result)
     symbol = name + "f" * (element == "f32")
     declare(op, symbol, f"llvm.func @{symbol}({', '.join(map(scalar_name, op.operands))}) -> {element}")
-    call = functools.partial(llvm.CallOp, parse_type(element), op_bundle_operands=[], op_bundle_sizes=[], callee=symbol)
-    if lanes == 1:
-        return call(list(op.operands)).result
-    results = [call([vector.extract(each, [], [lane]) for each in op.operands]).result for lane in range(lanes)]
-    return vector.from_elements(op.result.type, results)
+    return by_lanes(op.operands, lambda *x: llvm.CallOp(parse_type(element), list(x), [], [], callee=symbol).result)
+
+
+def _inline(module: Op, functions: dict[str, Callable[[Real], Real]]) -> None:
+    for op in walk(module, *functions):
+        if scalar_name(op.result) == "f32":
+            with ir.InsertionPoint(op), op.location:
+                replace(op, [from_lanes([functions[op.name](Real(x)).value for x in lanes(op.operands[0])])])
 
 
 def _pinned(op: Op, value: ir.Value) -> ir.Value:
@@ -71,8 +77,6 @@ def _lower(op: Op) -> ir.Value:
     if op.name == "tile.math":
         function, rounding = op.function.value, get_attr(op, "rounding")
         return _from_library(op, function) if rounding is None else _rounded(op, _BASIC[function], rounding)
-    if op.name in _INLINE and scalar_name(op.result) == "f32":
-        return _INLINE[op.name](op.operands[0])
     return _from_library(op, _LIBRARY[op.name])
 
 
@@ -82,6 +86,8 @@ def lower_math(module: Op, target: Target) -> None:
     fusable = ir.Attribute.parse("#arith.fastmath<contract>")
     for op in walk(module, "arith.addf", "arith.subf", "arith.mulf"):
         op.attributes["fastmath"] = fusable
+    _inline(module, _DERIVED)
+    _inline(module, _PRIMARY)
     for op in walk(module, *_LIBRARY, "tile.math"):
         with ir.InsertionPoint(op), op.location:
             replace(op, [_lower(op)])

@@ -18,6 +18,7 @@ from tilec.transforms.simplify_division import simplify_division
 
 from .build_entries import build_entries
 from .drop_gpu_features import drop_gpu_features
+from .guard_tiles import guard_tiles
 from .localize_tiles import localize_tiles
 from .loop_threads import loop_threads
 from .lower_gemms import lower_gemms
@@ -58,6 +59,7 @@ PASSES = (
     localize_tiles,
     CLEAN_UP,
     guard_bounds,
+    guard_tiles,
     lower_parallel,
     # Convert to LLVM.
     lower_messages,

@@ -13,7 +13,7 @@ from tilec._mlir.dialects import scf
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.structure import Op, ancestors, body_of, enclosing, move_into, replace, statements, walk
-from tilec.ir.types import buffer_type
+from tilec.ir.types import buffer_type, lanes_of
 from tilec.ir.windows import root_of
 from tilec.target import Target
 from tilec.transforms.analysis.effects import Access, accesses_in, by_root
@@ -81,7 +81,7 @@ def _index_by_thread(access: Access, threads: int) -> None:
             rebuild_access(op, op.value, [thread, *op.indices], op.mask)
         op.erase()
     else:
-        lanes = 1 if access.writes or not isinstance(op.result.type, ir.VectorType) else op.result.type.shape[0]
+        lanes = 1 if access.writes else lanes_of(op.result)
         replace(
             op, rebuild_access(op, getattr(op, "value", None), [s.thread_id(), *op.indices], op.mask, lanes).results
         )
