@@ -25,6 +25,8 @@ SWITCHES = {
     "mask_skipping": "masks being skipped on tiles where they are all true",
     "block_balancing": "blocks of uneven length starting longest first",
     "fast_unpacking": "small integers becoming 16-bit floats two at a time, through the mantissa",
+    "deferred_sums": "the cross-lane steps of a running sum waiting until after its loop",
+    "early_tiles": "a persistent block loading the next tile's resident operands into a second buffer",
     "multicast": "pairs of blocks sharing the loads of a common operand",
     "register_budgets": "moving registers from producer to consumer warps",
 }

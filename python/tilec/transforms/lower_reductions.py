@@ -20,6 +20,9 @@ from .materialize_layouts import layout_of
 from .passes import kernel_pass
 from .positions import Placement, look_up, over_slots
 
+# Marks a reduction that leaves each thread its own share.
+WITHIN_THREAD = "tile.within_thread"
+
 
 def identity(combiner: str, element: str) -> ir.Value:
     """The value that changes nothing when combined with another."""
@@ -62,7 +65,7 @@ def _lower(op: Op, target: Target) -> None:
         tile.store_slot(s.combine(combiner, element, tile.load_slot(type_, result, into), value), result, into)
     with over_slots(plan.partial.extent) as slot:
         value = tile.load_slot(type_, result, s.value_of(slot))
-        for mask in plan.lane_masks:
+        for mask in () if WITHIN_THREAD in op.attributes else plan.lane_masks:
             other = tile.shuffle(value.type, enum_attr("shuffle", "xor"), value, s.constant(mask), target.warp_size)
             value = s.combine(combiner, element, value, other)
         tile.store_slot(value, result, s.value_of(slot))

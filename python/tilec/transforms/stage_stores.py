@@ -3,8 +3,8 @@
     tile.parallel (%i, %j) in [128, 256] { tile.store %v, %C[%y + %i, %x + %j] }
 
 becomes, for each piece, a loop that stores into a small shared buffer, and a bulk copy of that buffer. Atomic additions
-go the same way. Two buffers take turns, so that the stages of a pipeline keep their memory. Where each warp holds whole
-rectangles, it sends its own, and waits for no other warp.
+go the same way. Two buffers take turns, so that the stages of a pipeline keep their memory. Where that would take many
+barriers, a warp that holds whole rectangles sends its own, and waits for no other warp.
 """
 
 from __future__ import annotations
@@ -18,7 +18,18 @@ from tilec._mlir.dialects import tile
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import copy_attrs, enum_attr, get_attr
-from tilec.ir.structure import Op, body_of, clone, current_threads, definer, has_uses, parent_of, statements, walk
+from tilec.ir.structure import (
+    Op,
+    ancestors,
+    body_of,
+    clone,
+    current_threads,
+    definer,
+    has_uses,
+    parent_of,
+    statements,
+    walk,
+)
 from tilec.ir.windows import Window, root_of, window_of
 from tilec.layout import memory
 from tilec.layout.pieces import Cut, Piece, cut
@@ -30,7 +41,7 @@ from .hoisting import hoisted
 from .infer_layouts import annotate_loop
 from .lower_parallel import vector_run
 from .passes import is_enabled, kernel_pass
-from .persist_blocks import producer_copies
+from .persist_blocks import PERSISTENT, producer_copies
 from .positions import Placement
 from .select_copies import BULK, WARP_PRIVATE, may_publish, store_refusal
 
@@ -123,8 +134,11 @@ class _Stager:
         layout, threads, warp = get_attr(loop, "layout"), current_threads(loop), self.target.warp_size
         by_warps = list(layout.threads) == list(threads) and threads.start % warp == 0
         widths = [width for width in memory.panel_widths(layout.shape, bits) if width > 16]
+        repeats = any(op.name in ("scf.for", "scf.while") and PERSISTENT not in op.attributes for op in ancestors(loop))
         for width in widths:
-            for team_size in [warp] * (by_warps and is_enabled(loop, "warp_staging")) + [None]:
+            # A barrier or two at the end of a tile cost less than warpgroups that drift apart.
+            has_many_barriers = repeats or layout.shape[1] * bits > 2 * 8 * width
+            for team_size in [warp] * (by_warps and has_many_barriers and is_enabled(loop, "warp_staging")) + [None]:
                 parts = cut(layout, width * 8 // bits, team_size)
                 if parts and parts.height % 8 == 0 and parts.corners.factors and len(parts.pieces) <= _MOST_PIECES:
                     yield parts, width

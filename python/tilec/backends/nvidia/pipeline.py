@@ -5,6 +5,7 @@ from __future__ import annotations
 from tilec.transforms.allocate_shared import allocate_shared
 from tilec.transforms.balance_blocks import balance_blocks
 from tilec.transforms.check_limits import check_sizes, check_unrolling
+from tilec.transforms.defer_sums import defer_sums
 from tilec.transforms.expand_copies import expand_copies
 from tilec.transforms.expand_pipelines import expand_pipelines
 from tilec.transforms.fuse_clears import fuse_clears
@@ -78,6 +79,7 @@ PASSES = (
     # Lay out.
     infer_layouts,
     materialize_layouts,
+    defer_sums,
     # Schedule, then expand the schedule.
     schedule_pipelines,
     persist_blocks,
