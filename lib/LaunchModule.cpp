@@ -93,7 +93,8 @@ py::tuple describe(const py::tuple &arguments) {
     auto address = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byteOffset;
     values[i] = py::int_(address);
     key.insert(key.end(), {kTensor, tensor.deviceType, tensor.deviceId, tensor.typeCode, tensor.typeBits,
-                           tensor.typeLanes, int64_t(address % 32), tensor.rank, tensor.strides != nullptr});
+                           tensor.typeLanes, address ? int64_t(address % 32) : -1, tensor.rank,
+                           tensor.strides != nullptr});
     key.insert(key.end(), tensor.shape, tensor.shape + tensor.rank);
     if (tensor.strides)
       key.insert(key.end(), tensor.strides, tensor.strides + tensor.rank);
