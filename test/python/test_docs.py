@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+import harness
+from runtime.programs import needs_cpu_backend
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 
@@ -16,9 +19,10 @@ def blocks(page, language):
 @pytest.mark.parametrize(
     "page",
     [
-        "tutorial.md",
+        pytest.param("tutorial.md", marks=() if harness.ON_GPU else needs_cpu_backend),
         "debugging.md",
-        *(pytest.param(page, marks=pytest.mark.full) for page in ("tuning.md", "deploying.md")),
+        pytest.param("tuning.md", marks=[pytest.mark.full, needs_cpu_backend]),
+        pytest.param("deploying.md", marks=[pytest.mark.full, needs_cpu_backend]),
     ],
 )
 def test_a_page_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch, capsys):

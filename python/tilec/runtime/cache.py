@@ -88,8 +88,9 @@ def _compiler_identity() -> list[int]:
 @functools.cache
 def _backend_identity(name: str) -> list[int]:
     """A backend may be a package of its own, outside tilec's."""
-    folder = Path(inspect.getfile(backend_module(name, "target"))).parent
-    return [zlib.crc32(path.read_bytes()) for path in sorted(folder.rglob("*.py"))]
+    folder = os.path.dirname(inspect.getfile(backend_module(name, "target")))
+    is_inside = folder.startswith(os.path.dirname(tilec.__file__) + os.sep)
+    return [] if is_inside else list(map(_checksum, _files_under(folder, ".py")))
 
 
 def tools_identity(target: Target) -> list[Any]:

@@ -6,8 +6,10 @@ import torch
 import harness
 import tilec
 import tilec.language as T
+from tilec.backends.cpu.host import is_built
 
 DEVICE = "cuda" if harness.ON_GPU else "cpu"
+needs_cpu_backend = pytest.mark.skipif(not is_built(), reason="this build has no CPU backend")
 
 
 @pytest.fixture(autouse=True)

@@ -207,5 +207,6 @@ def test_the_key_holds_no_order_hash_seed_date_or_place_of_the_install(tmp_path)
             part, tmp_path / "again" / "tilec", ignore=ignored, copy_function=shutil.copy, dirs_exist_ok=True
         )
     (tmp_path / "again" / "tilec" / "_mlir").symlink_to(Path(tilec._launch.__file__).parent / "_mlir")
-    rank = start_rank(tmp_path, 888, 777, PYTHONHASHSEED="2", PYTHONPATH=str(tmp_path / "again"))
+    path = os.pathsep.join([str(tmp_path / "again"), *sys.path])
+    rank = start_rank(tmp_path, 888, 777, PYTHONHASHSEED="2", PYTHONPATH=path)
     assert (rank.communicate()[0], rank.returncode) == ("", 0)

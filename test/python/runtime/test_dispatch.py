@@ -159,7 +159,9 @@ def test_a_size_past_the_coordinates_of_a_map_is_unfit():
     assert launcher.unfit_arguments(binary, [4096, 2**31, 8]) == {0}
 
 
-@pytest.mark.parametrize(("capability", "target"), [(72, "sm_70"), (87, "sm_86"), (90, "sm_90a"), (120, "sm_89")])
+@pytest.mark.parametrize(
+    ("capability", "target"), [(72, "sm_70"), (87, "sm_86"), (90, "sm_90a"), (120, "sm_120a"), (130, "sm_89")]
+)
 def test_a_device_gets_the_newest_target_that_it_runs(seen, capability, target):
     seen.gpu.capability = capability
     assert launcher.target_of(0) == target

@@ -9,6 +9,7 @@ import pytest
 import tilec
 import tilec.language as T
 from gemm import linear_relu
+from runtime.programs import needs_cpu_backend
 
 
 def explained(program, target="sm_90a"):
@@ -47,7 +48,7 @@ def test_a_hopper_gemm_is_explained_by_line():
     [
         ("sm_80", "mma.sync.aligned.m16n8k16"),
         ("gfx942", "by mfma"),
-        ("cpu", "128 x 128 x 32 by"),
+        pytest.param("cpu", "128 x 128 x 32 by", marks=needs_cpu_backend),
         pytest.param("sm_100a", "tcgen05.mma", marks=pytest.mark.full),
     ],
 )

@@ -9,7 +9,7 @@ import torch
 
 import tilec
 from gemm import matmul
-from runtime.programs import DEVICE, accumulate, gpu_or_simulator, make_shift_and_repeat, random  # noqa: F401
+from runtime.programs import DEVICE, accumulate, gpu_or_simulator, make_shift_and_repeat, needs_cpu_backend, random  # noqa: F401
 from tilec.backends.nvidia import driver
 from tilec.runtime import binary_file
 from tilec.runtime.library import _Shelf
@@ -62,6 +62,7 @@ def test_loading_and_launching_import_no_mlir(path):
     assert run.stdout == "True []\n", run.stderr
 
 
+@needs_cpu_backend
 @pytest.mark.parametrize("target", ["cpu", "gfx942"])
 def test_one_file_serves_several_backends(path, target):
     tilec.export(accumulate.compile(), path, ["sm_80", "gfx942", "cpu"])

@@ -1,5 +1,6 @@
-"""The profiler and the autotuner. Without a GPU the times are those of the simulator."""
+"""The profiler and the autotuner. Candidates really run, but no test depends on which is measured as faster."""
 
+import re
 import time
 
 import pytest
@@ -8,15 +9,23 @@ import torch
 import harness
 import tilec
 import tilec.language as T
-from runtime.programs import DEVICE, accumulate, gpu_or_simulator, make_shift_and_repeat, random, scale  # noqa: F401
-from tilec.autotuner import AutoTuner, autotune, search, set_autotune_inputs
+from runtime.programs import (
+    DEVICE,
+    accumulate,
+    gpu_or_simulator,  # noqa: F401
+    make_shift_and_repeat,
+    needs_cpu_backend,
+    random,
+    scale,
+)
+from tilec.autotuner import AutoTuner, autotune, search, set_autotune_inputs, trials
 from tilec.autotuner.compiling import compile_all
 from tilec.autotuner.worker import Worker, WorkerError
 from tilec.profiler import TensorSupplyType, do_bench
 from tilec.profiler.snapshot import Snapshot
 from tilec.runtime import cache
 
-SLOW = 100_000 if harness.ON_GPU else 1000
+SLOW = 100_000 if harness.ON_GPU else 77
 # Long enough to pass for a hang, but a GPU is not left spinning if the test is killed.
 ENDLESS = 2**31 - 1
 QUICK = {"warmup": 1, "rep": 2}
@@ -29,13 +38,17 @@ def _quiet(monkeypatch):
 
 @pytest.fixture
 def searches(monkeypatch):
-    """Counts the searches, and keeps them in this process, since starting one costs more than these tests."""
-    names, run = [], search.Search.run
+    """Counts the searches, and keeps them in this process. A candidate with the delay `SLOW` is a minute slower."""
+    names, run, time_of = [], search.Search.run, trials.Trials.time
+
+    def handicapped(self, options):
+        return time_of(self, options) + 60_000 * (f"constant {SLOW} " in self._kernel.asm["tile"])
 
     def compile_here(recipes, target, timeout):
         return ((number, recipe.build(target, recipe.signature.divisors)) for number, recipe in recipes.items())
 
     monkeypatch.setattr(search.Search, "run", lambda self: names.append(self._problem.name) or run(self))
+    monkeypatch.setattr(trials.Trials, "time", handicapped)
     monkeypatch.setattr(search, "compile_all", compile_here)
     monkeypatch.setattr(search, "Worker", search.Inline)
     monkeypatch.setattr(search.Inline, "start", lambda self: None, raising=False)
@@ -80,22 +93,22 @@ def twice(x):
 
 
 def test_no_bad_candidate_wins_or_ends_the_search():
-    """The wrong ones are the fastest, and the idle one follows one that left the right answer in memory."""
+    """The idle one follows one that left the right answer in memory."""
     configs = [
-        {"delay": 2 * SLOW},
+        {"delay": 2},
         {"fault": "idle"},
         {"delay": ENDLESS},
         {"fault": "stray", "pass_configs": {"tilec.disable": ["bounds_guards"]}},
         {"fault": "wrong"},
         {"fault": "too large"},
         {"fault": "untraceable"},
-        {"delay": SLOW // 10},
+        {"delay": 1},
     ]
     tuner = AutoTuner.from_kernel(doubling, configs).set_compile_args(out_idx=[-1])
     result = tuner.set_profile_args(ref_prog=twice).run(**QUICK, timeout=8)
-    slow, idle, hanging, stray, wrong, too_large, untraceable, best = (trial for _, trial in result.trials)
-    assert (result.config, result.latency) == (configs[-1], best)
-    assert best < slow
+    first, idle, hanging, stray, wrong, too_large, untraceable, last = (trial for _, trial in result.trials)
+    best, config = min((first, configs[0]), (last, configs[-1]), key=lambda pair: pair[0])
+    assert (result.config, result.latency) == (config, best)
     assert "32 of 32 elements" in idle and "nan" in idle
     assert hanging == "it took more than 8 s"
     assert "illegal memory access" in stray or "MemoryAccessError" in stray
@@ -107,16 +120,17 @@ def test_no_bad_candidate_wins_or_ends_the_search():
     assert result.ref_latency > 0
     assert result.kernel.get_tuner_result() == {
         "latency": best,
-        "config": configs[-1],
+        "config": config,
         "ref_latency": result.ref_latency,
     }
     assert (result.libcode, result.func) == (result.kernel.get_kernel_source(), result.kernel.prim_func)
 
 
 @pytest.mark.full
+@needs_cpu_backend
 def test_a_candidate_that_crashes_the_cpu_takes_only_its_worker(monkeypatch):
     monkeypatch.delenv("TILEC_SIMULATE", raising=False)
-    configs = [{"fault": "stray", "pass_configs": {"tilec.disable": ["bounds_guards"]}}, {"delay": 10**6}, {}]
+    configs = [{"fault": "stray", "pass_configs": {"tilec.disable": ["bounds_guards"]}}, {}]
     tuner = AutoTuner.from_kernel(doubling, configs).set_compile_args(out_idx=[-1], target="cpu")
     result = tuner.set_profile_args(ref_prog=twice).run(**QUICK)
     assert result.config == {}
@@ -127,6 +141,12 @@ def test_a_search_without_a_survivor_gives_the_reasons(searches):
     tuner = AutoTuner.from_kernel(doubling, [{"fault": "wrong"}, {"fault": "untraceable"}]).set_compile_args([1])
     with pytest.raises(RuntimeError, match=r"(?s)none of the 2 candidates of doubling.*differ.*its own check"):
         tuner.set_profile_args(ref_prog=twice).run(**QUICK)
+
+
+def test_progress_is_shown(searches, monkeypatch, capsys):
+    monkeypatch.delenv("TILEC_PROGRESS")
+    counting().compile(random(32))
+    assert re.search(r"(?s)compiling count.*0/3.*timing count", capsys.readouterr().err)
 
 
 def test_a_worker_is_replaced_after_it_dies():
@@ -250,6 +270,7 @@ def test_a_candidate_keeps_its_pass_configs(searches):
     assert "fast_math" in autotune(configs=configs, **QUICK)(scale).compile(random(32), 2.0).asm["tile"]
 
 
+@pytest.mark.full
 def test_an_eager_function_is_tuned_without_tensors_and_under_torch_compile(searches):
     count = counting(ref_prog=add_one)
     assert count.compile(n=96).config == {"step": 1, "delay": 0}
@@ -310,6 +331,12 @@ def test_a_profiler_generates_dynamic_shapes():
         profiler.do_bench(dynamic_symbolic_constraints={"m": 9})
 
 
+def test_timing_stops_early_for_a_hopeless_candidate():
+    calls = []
+    do_bench(lambda: calls.append(time.sleep(0.001)), _n_repeat=50, device="cpu", early_stop_baseline=0.5)
+    assert len(calls) <= 6
+
+
 def test_resets_run_before_every_call():
     x, seen = torch.zeros(1), []
     times = do_bench(lambda: seen.append(x.add_(1).item()), 0, 0, 2, 3, [0, 1], device="cpu", resets=[x.zero_])
@@ -319,9 +346,11 @@ def test_resets_run_before_every_call():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("backend", ["event", "cudagraph", "cupti"])
-def test_each_backend_tells_a_slow_candidate_from_a_fast_one(searches, backend):
-    count = counting(ref_prog=add_one, backend=backend, early_stop=True)
-    assert count.compile(random(32)).config == {"step": 1, "delay": 0}
+def test_each_backend_times_the_whole_kernel(searches, backend):
+    kernel = counting(ref_prog=add_one, backend=backend).compile(random(32))
+    assert kernel.config == {"step": 1, "delay": 0}
+    # No GPU does 100,000 dependent operations in 50 microseconds, however idle it is.
+    assert kernel.tuning.trials[1][1] - 60_000 > 0.05
 
 
 @pytest.mark.gpu

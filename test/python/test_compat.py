@@ -1,0 +1,94 @@
+"""The import hook, and the habits of libraries written on TileLang. test/clients/ runs two such libraries whole."""
+
+import subprocess
+import sys
+
+import torch
+
+import tilec
+import tilec.language as T
+from harness import random, run
+
+LIBRARY = """
+import sys, types
+import tilec.compat
+if len(sys.argv) > 1:
+    sys.modules["tilelang"] = types.ModuleType("tilelang")
+tilec.compat.install()
+tilec.compat.install()
+
+import tilelang, tilelang.language as T, tilelang.autotuner, tvm
+from tilelang import language, tvm as its_tvm
+from tilelang.autotuner import *
+from tilelang.profiler import do_bench
+from tilelang.utils.target import determine_target
+from tvm import tir
+assert tilelang is tilec and T is language is tilec.language and tvm is its_tvm and autotune is tilec.autotune
+assert AutoTuner and set_autotune_inputs and tilec.language.__name__ == tilec.language.__spec__.name
+try:
+    import tilelang.no_such_module
+except ModuleNotFoundError as error:
+    print(error)
+"""
+
+
+def test_imports_give_tilecs_own_modules():
+    process = subprocess.run([sys.executable, "-c", LIBRARY], capture_output=True, text=True)
+    assert process.stdout == "No module named 'tilelang.no_such_module'\n", process.stderr
+
+
+def test_the_hook_refuses_to_come_second():
+    process = subprocess.run([sys.executable, "-c", LIBRARY, "late"], capture_output=True, text=True)
+    assert "RuntimeError: tilelang is already imported" in process.stderr
+
+
+def test_cdiv_takes_tensors():
+    assert tilec.cdiv(torch.tensor([0, 64, 65]), 64).tolist() == [0, 1, 2]
+
+
+def test_a_narrow_integer_shifts_as_32_bits():
+    @T.prim_func
+    def spread(A: T.Tensor((32,), T.uint16), B: T.Tensor((32,), T.uint32)):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(32):
+                B[i] = T.cast(A[i] << 28, T.uint32) | T.cast(A[i] << 10, T.uint32) | T.cast(A[i] >> 20, T.uint32)
+
+    A = torch.randint(1 << 16, (32,))
+    B = run(tilec.compile(spread, out_idx=1), A.to(torch.uint16))
+    assert torch.equal(B.long(), (A << 28 | A << 10) % 2**32)
+
+
+def test_a_loop_may_reuse_the_name_of_a_tensor_for_a_scalar():
+    @T.prim_func
+    def double(scale: T.Tensor((2, 32), T.float32), B: T.Tensor((2, 32), T.float32)):
+        with T.Kernel(1, threads=32):
+            held = T.alloc_fragment((32,), T.float32)
+            for row in T.serial(2):
+                T.copy(scale[row, :], held)
+                for i in T.Parallel(32):
+                    scale = 2 * held[i]
+                    B[row, i] = scale
+
+    A = random((2, 32))
+    assert torch.equal(run(tilec.compile(double, out_idx=1), A), 2 * A)
+
+
+def test_each_thread_sums_its_own_part_of_an_accumulator_in_registers():
+    @T.prim_func
+    def partial_sums(A: T.Tensor((128, 64), T.float16), sums: T.Tensor((128, 2), T.float32)):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared((128, 64), T.float16)
+            product, own = T.alloc_fragment((128, 128), T.float32), T.alloc_fragment((128, 2), T.float32)
+            T.copy(A, tile)
+            T.gemm(tile, tile, product, transpose_B=True, clear_accum=True)
+            T.clear(own)
+            for i, j in T.Parallel(128, 128):
+                own[i % 64 // 16 * 32 + i % 8 * 4 + j % 8 // 2, j % 2] += product[i, j]
+            T.copy(own, sums)
+
+    A, (i, j) = random((128, 64), "float16"), torch.meshgrid(*[torch.arange(128)] * 2, indexing="ij")
+    places = (i % 64 // 16 * 32 + i % 8 * 4 + j % 8 // 2, j % 2)
+    expected = torch.zeros(128, 2).index_put_(places, A.float() @ A.float().T, accumulate=True)
+    kernel = tilec.compile(partial_sums, out_idx=1, target="sm_90a")
+    torch.testing.assert_close(run(kernel, A), expected, rtol=1e-4, atol=1e-3)
+    assert not [message for *_, message in kernel.remarks if "thread" in message]
