@@ -13,6 +13,16 @@ llvm.func @sum(%x: bf16, %p: !llvm.ptr) {
   llvm.return
 }
 
+// CHECK-LABEL: @constant_vectors(
+llvm.func @constant_vectors() {
+  // CHECK: arith.constant 16320 : i16
+  // CHECK: arith.constant -128 : i16
+  %pair = arith.constant dense<[1.5, 0xFF80]> : vector<2xbf16>
+  // CHECK-COUNT-4: arith.constant 16256 : i16
+  %ones = arith.constant dense<1.0> : vector<4xbf16>
+  llvm.return
+}
+
 // CHECK-LABEL: @rounded_once(
 llvm.func @rounded_once(%x: f64) {
   // CHECK: arith.truncf %arg0 : f64 to f32

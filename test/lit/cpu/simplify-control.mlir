@@ -5,7 +5,7 @@ func.func @ranges_counts_and_results(%c: i1) {
   %c1 = arith.constant 1 : i32
   tile.kernel "k" grid(%c1) threads 128 {
     // CHECK: %[[RESULT:.*]] = tile.alloc "result"
-    // CHECK: %[[COUNT:.*]] = tile.alloc "count" : !tile.buffer<1xi32, shared>
+    // CHECK: %[[COUNT:.*]] = tile.alloc "count" {{.*}}: !tile.buffer<1xi32, shared>
     // CHECK: arith.cmpi sge, %{{.*}}, %c32_i32
     // CHECK: arith.cmpi slt, %{{.*}}, %c64_i32
     // CHECK: scf.if

@@ -92,7 +92,14 @@ def _convert(op: Op) -> None:
 
 
 def _constant_bits(attr: ir.Attribute) -> ir.Value:
-    numbers = [attr.value] if isinstance(attr, ir.FloatAttr) else list(attr)
+    if isinstance(attr, ir.FloatAttr):
+        numbers = [attr.value]
+    elif attr.is_splat:
+        numbers = [attr.get_splat_value().value] * len(attr)
+    else:
+        # The bindings cannot read the elements of a vector of bfloat16.
+        texts = str(attr).partition("[")[2].partition("]")[0].split(", ")
+        numbers = [ir.Attribute.parse(f"{text} : bf16").value for text in texts]
     return from_lanes([s.constant(int.from_bytes(struct.pack(">f", each)[:2], "big"), "i16") for each in numbers])
 
 
