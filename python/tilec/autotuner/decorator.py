@@ -23,7 +23,7 @@ from .choices import find, stable_text
 from .options import TuningOptions
 from .search import Config, Findings, Problem
 from .supply import given_inputs, layout_of
-from .tuner import PASS_CONFIGS, arguments_in, attach_result, checked_configs, place_of
+from .tuner import PASS_CONFIGS, arguments_in, attach_result, check_names, checked_configs, place_of
 
 if TYPE_CHECKING:
     from tilec.language.program import PrimFunc
@@ -47,7 +47,7 @@ class TunedFunction(Handled):
         functools.update_wrapper(self, function.func)
         super().__init__()
         self.jit_function = function
-        self._configs = configs if callable(configs) else checked_configs(configs, function.func)
+        self._configs = configs if callable(configs) else checked_configs(configs)
         self._options = options
         self._loose = frozenset([loose] if isinstance(loose, str) else loose)
         if unknown := self._loose - function.signature.parameters.keys():
@@ -80,6 +80,11 @@ class TunedFunction(Handled):
         ):
             attach_result(kernel, choice.configs, choice.findings)
         return kernel
+
+    def simulate(self, *args: Any, **kwargs: Any) -> Any:
+        """Runs the chosen candidate of an eager function in the simulator."""
+        choice = self._choose(args, kwargs)
+        return choice.function.simulate(*args, **kwargs, **choice.arguments)
 
     def get_tir(self, *args: Any, **kwargs: Any) -> PrimFunc | None:
         return self.compile(*args, **kwargs).prim_func
@@ -126,7 +131,7 @@ class TunedFunction(Handled):
         except TypeError:
             # It may declare only the arguments that it needs.
             args, kwargs = (), {name: value for name, value in named.items() if name in signature.parameters}
-        return checked_configs(self._configs(*args, **kwargs), self.jit_function.func)
+        return checked_configs(self._configs(*args, **kwargs))
 
     def _function_for(self, config: Config) -> JITFunction:
         overrides = dict(config.get(PASS_CONFIGS) or {})
@@ -145,6 +150,7 @@ class TunedFunction(Handled):
         def text_of(names: Iterable[str]) -> str:
             return repr([(name, stable_text(layout_of(named[name]) or named[name])) for name in sorted(names)])
 
+        check_names(configs, self.jit_function.func)
         passed, runtime = self._passed(named), self.jit_function.runtime_parameters
         problem = Problem(self._name, configs, recipe_of, *place_of(self.jit_function.settings.target, passed), passed)
         loosely = None

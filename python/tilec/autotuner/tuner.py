@@ -53,15 +53,18 @@ def attach_result(kernel: JITKernel, configs: Sequence[Config], findings: Findin
     return kernel.tuning
 
 
-def checked_configs(configs: Any, function: Callable[..., Any]) -> list[Config]:
-    configs = list(configs) if hasattr(configs, "__iter__") and not isinstance(configs, Mapping | str) else None
-    if not configs or not all(isinstance(config, Mapping) for config in configs):
+def checked_configs(configs: Any) -> list[Config]:
+    listed = list(configs) if hasattr(configs, "__iter__") and not isinstance(configs, Mapping | str) else None
+    if not listed or not all(isinstance(config, Mapping) for config in listed):
         raise ValueError("configs must be a non-empty list of dicts, each from parameter names to values")
+    return listed
+
+
+def check_names(configs: Sequence[Config], function: Callable[..., Any]) -> None:
     parameters = inspect.signature(function).parameters
     unknown = {name for config in configs for name in config} - {*parameters, PASS_CONFIGS}
     if unknown and not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         raise ValueError(f"configs name {min(unknown)!r}, which is no parameter of {_name_of(function)}")
-    return configs
 
 
 def arguments_in(config: Config) -> dict[str, Any]:
@@ -85,7 +88,8 @@ class AutoTuner:
 
     def __init__(self, fn: Callable[..., Any], configs: Any) -> None:
         self.fn = fn
-        self.configs = checked_configs(configs() if callable(configs) else configs, fn)
+        self.configs = checked_configs(configs() if callable(configs) else configs)
+        check_names(self.configs, fn)
         self._settings = fn.settings if isinstance(fn, JITFunction) else Settings()
         self._options = TuningOptions(timeout=180)
 

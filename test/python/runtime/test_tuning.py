@@ -203,7 +203,7 @@ def test_tuning_leaves_the_arguments_to_the_call_itself(searches):
 def test_a_call_that_passes_a_tunable_parameter_is_not_tuned(searches):
     count, x = counting(), torch.zeros(32, device=DEVICE)
     count(x, 7)
-    count(x, step=2)
+    count.simulate(x, step=2)
     assert (x.unique().tolist(), searches) == ([9], [])
 
 
@@ -291,7 +291,7 @@ def test_an_eager_function_is_tuned_without_tensors_and_under_torch_compile(sear
 )
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
-        autotune(**options)(scale)
+        autotune(**options)(scale)(random(8), 1.0)
 
 
 def test_a_snapshot_keeps_views_and_aliasing():
