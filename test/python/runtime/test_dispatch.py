@@ -79,6 +79,14 @@ def test_a_known_kernel_still_refuses_bad_calls(seen):
     assert len(seen.launches) == 1
 
 
+def test_a_tensor_whose_memory_was_freed_does_not_pass_for_a_known_one(seen):
+    kernel, x = scale_kernel([1]), torch.ones(8)
+    kernel(x, 1.0)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="src has no memory"):
+        kernel(x, 1.0)
+
+
 def test_a_scalar_is_part_of_the_key_only_if_the_host_reads_it(seen):
     signature = Signature("f", (Parameter("blocks", "scalar", "int32"), Parameter("seed", "scalar", "int64")))
     kernel, seen.arity = kernel_from(signature, [LaunchPlan("f", (argument(0), 1, 1), 32, 0, (1,))]), 1
