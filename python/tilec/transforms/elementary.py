@@ -13,6 +13,7 @@ from decimal import Context
 from fractions import Fraction
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm
@@ -119,7 +120,7 @@ def tanh(x: Real) -> Real:
 
 def asinh(x: Real) -> Real:
     size, is_large = abs(x), abs(x) > 2.0**30
-    result = log1p((size + size * size / (size.fma(size, 1).sqrt() + 1)).unless(is_large, size))
+    result = log1p((size + size * size / (size.fma(size, 1).sqrt() + 1)).unless(is_large, size - 1))
     return result.unless(is_large, result + math.log(2)).with_sign_of(x)
 
 
@@ -162,7 +163,9 @@ def acos(x: Real) -> Real:
 def _scaled_erfc(degree: int) -> list[float]:
     """`erfc(x) * exp(x * x)` from 1 to 6, as a polynomial in `(24 / (x + 2) - 5.5) / 2.5`, which runs from 1 to -1."""
     scaled = np.vectorize(lambda t: math.erfc(x := 24 / (2.5 * t + 5.5) - 2) * math.exp(x * x))
-    return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(scaled, degree)).tolist()
+    # Many more points than the degree needs average out their own rounding.
+    points = chebyshev.chebpts1(400)
+    return chebyshev.cheb2poly(chebyshev.chebfit(points, scaled(points), degree)).tolist()
 
 
 def erf(x: Real) -> Real:

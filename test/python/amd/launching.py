@@ -1,11 +1,14 @@
-"""Launches the LLVM IR of the simulator's tests."""
+"""What the tests of the AMD backend share: the chips, and ways to launch LLVM IR and to read machine code."""
 
 import numpy as np
+import pytest
 
+from tilec.backends.amd.toolchain import MISSING, find_toolchain
 from tilec.sim import GlobalBuffer, Launch, run_amdgcn
 
 WAVE_SIZES = {"gfx90a": 64, "gfx942": 64, "gfx950": 64, "gfx1100": 32, "gfx1201": 32}
 CHIPS = list(WAVE_SIZES)
+needs_llvm = pytest.mark.skipif(find_toolchain() is None, reason=MISSING)
 
 
 def launch(text, chip, entry, arguments, grid=(1,), threads=64, shared=0):
@@ -32,3 +35,17 @@ def run(body, arguments, chip="gfx942", **options):
         ]
     )
     launch(text, chip, "test", arguments, **options)
+
+
+def full(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
+def sampled(*chips):
+    """Every chip, of which only those named run by default."""
+    return [chip if chip in chips else full(chip) for chip in CHIPS]
+
+
+def disassembly(kernel, folder):
+    (folder / "kernel.hsaco").write_bytes(kernel.asm["hsaco"])
+    return find_toolchain().run("llvm-objdump", "-d", folder / "kernel.hsaco")

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from amd.launching import WAVE_SIZES, launch
+from amd.launching import WAVE_SIZES, full, launch
 from sim.launching import poisoned
 from tilec.errors import RaceError
 
@@ -23,10 +23,6 @@ TYPES = {
     **{"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp32": np.float32, "i8": np.int8},
     **{"fp8e4nv": ml_dtypes.float8_e4m3fn, "fp8e4b8": ml_dtypes.float8_e4m3fnuz, "fp8e5": ml_dtypes.float8_e5m2},
 }
-
-
-def full(*values):
-    return pytest.param(*values, marks=pytest.mark.full)
 
 
 def random(shape, dtype, seed):
@@ -132,7 +128,7 @@ def test_block_scaled_gemm(format_, size):
     assert_product(arguments["c"], left, right.T, 2**-20)
 
 
-@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("chip", ["gfx942", full("gfx950"), "gfx1100", full("gfx1201")])
 def test_softmax(chip):
     x, y = random((3, 400), np.float32, 1), poisoned((3, 400), np.float32)
     compiled = compile_kernel(triton_kernels.softmax, chip, {"x": "*fp32", "y": "*fp32", "n": "i32"}, {"WIDTH": 512})

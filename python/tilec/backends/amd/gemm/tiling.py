@@ -24,6 +24,9 @@ from .instructions import TILE, Instruction, interleaves_groups
 
 ROWS, COLUMNS = 0, 1
 _WIDEST_BUNDLE = 4
+# Where groups take turns at a tile's columns, B's lanes trade columns so that a group gets this many in a row. Trading
+# further would part the lanes that LDS serves together, beyond what a swizzle can mend.
+_TRADED_RUN = 4
 
 
 class Tiling(NamedTuple):
@@ -67,12 +70,16 @@ class Tiling(NamedTuple):
     def column_of(self, x: s.Int) -> s.Int:
         """The first of the bundle's columns that lane `x` of a group supplies, such that each group gets a run."""
         if self.interleaved:
-            x = s.add(s.mul(s.rem(x, self.groups), self.sums), s.div(x, self.groups))
+            group, number = s.rem(x, self.groups), s.div(x, self.groups)
+            x = s.linearize(
+                [s.div(number, _TRADED_RUN), group, s.rem(number, _TRADED_RUN)], [1, self.groups, _TRADED_RUN]
+            )
         return s.mul(x, self.bundle)
 
     def accumulator(self, gemm: Gemm) -> TileLayout:
         """Slots count the tiles of a bundle, a tile's sums, bundles, and tiles along M."""
-        run, width = self.sums * self.bundle, TILE * self.bundle
+        run = _result_run(self.groups, self.interleaved, self.n_tiles)
+        width = run * self.groups
         waves = [Digit(self.m_waves, self.rows, ROWS), Digit(self.n_waves, self.columns, COLUMNS)]
         thread = [Digit(TILE, 1, ROWS), Digit(self.groups, run, COLUMNS), *waves]
         slot = [Digit(run, 1, COLUMNS), Digit(self.columns // width, width, COLUMNS), Digit(self.m_tiles, TILE, ROWS)]
@@ -93,11 +100,17 @@ class Tiling(NamedTuple):
         """Slots count a lane's share of K, and tiles."""
         n, k = (ROWS, COLUMNS) if gemm.b.k_major else (COLUMNS, ROWS)
         turns = self.groups if self.interleaved else 1
-        lanes = [Digit(turns, self.sums * self.bundle, n), Digit(TILE // turns, self.bundle, n)]
+        run, span = _TRADED_RUN * self.bundle, _TRADED_RUN * turns
+        lanes = [Digit(turns, run, n), Digit(_TRADED_RUN, self.bundle, n), Digit(TILE // span, run * turns, n)]
         waves = [Digit(self.m_waves, 0), Digit(self.n_waves, self.columns, n)]
         slot = [*self._share(k), Digit(self.bundle, 1, n), Digit(self.n_tiles // self.bundle, TILE * self.bundle, n)]
         thread = [*lanes, Digit(self.groups, self.run, k), *waves]
         return TileLayout.distributed(gemm.b.window.shape[-2:], thread, slot, self.threads.start)
+
+
+def _result_run(groups: int, interleaved: bool, n_tiles: int) -> int:
+    """How many neighbouring columns of the accumulator a lane holds."""
+    return (_TRADED_RUN if interleaved else TILE // groups) * math.gcd(n_tiles, _WIDEST_BUNDLE)
 
 
 def whole_waves(threads: range, target: AmdTarget) -> range:
@@ -110,9 +123,10 @@ def tiling_for(gemm: Gemm, instruction: Instruction, target: AmdTarget) -> Tilin
     threads, groups = whole_waves(gemm.threads, target), target.warp_size // TILE
     waves, share = len(threads) // target.warp_size, (gemm.k + -gemm.k % instruction.depth) // groups
     run = piece = max(instruction.depth // groups, math.gcd(share, 8 * target.vector_bytes // gemm.a.bits))
+    interleaved = interleaves_groups(instruction, target)
     if gemm.a.in_registers and gemm.a.k_major:
-        run = math.gcd(share, TILE // groups * math.gcd(-(-gemm.k // TILE), _WIDEST_BUNDLE))
-    common = instruction, threads, groups, interleaves_groups(instruction, target)
+        run = math.gcd(share, _result_run(groups, interleaved, -(-gemm.k // TILE)))
+    common = instruction, threads, groups, interleaved
     candidates = [
         Tiling(*common, m, waves // m, -(-gemm.m // (TILE * m)), -(-gemm.n // (TILE * (waves // m))), share, piece, run)
         for m in range(waves, 0, -1)
