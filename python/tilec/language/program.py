@@ -96,6 +96,10 @@ def new_parameter(name: str, annotation: Any) -> Buffer | Pointer | Symbol:
         raise error(f"the parameter `{name}` needs an annotation: T.Tensor(shape, dtype), T.ptr, or a dtype of `T`")
     shape, strides = host_extents(annotation.shape, "the extents"), host_extents(annotation.strides, "the strides")
     tensor = Buffer(shape, scalar_dtype(annotation.dtype), "global", strides)
+    if tensor.dtype.bits < 8 and isinstance(shape[-1], int) and shape[-1] % 2:
+        raise error(
+            f"`{name}` has two {tensor.dtype} to a byte, so its last extent must be even, not odd as {shape[-1]} is"
+        )
     tensor.address = Pointer(name)
     tensor.give_name(name)
     return tensor

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.diagnostics import PassError
 from tilec.ir.structure import Op, ancestors, walk
@@ -45,11 +46,17 @@ def _lay_out_scales(op: Op, window: Window) -> None:
     set_attr(window.root, "layout", linear)
 
 
-def _needs(gemm: Gemm) -> dict[Hashable, int]:
-    """The columns that the compiler will take for a gemm, each under a key that says with which others it shares."""
+def _needs(gemm: Gemm, thrifty: bool) -> dict[Hashable, int]:
+    """The columns that the compiler will take for a gemm, each under a key that says with which others it shares.
+
+    If `thrifty`, gemms that overwrite their accumulators take turns in the same columns.
+    """
     needs: dict[Hashable, int] = {}
     if gemm.c.scope == "fragment":
-        needs[gemm.c.root, gemm.m, gemm.n, gemm.threads] = accumulator_placement(gemm).footprint
+        takes_turns = thrifty and gemm.op.clear is not None and s.known(gemm.op.clear) == 1
+        needs[0 if takes_turns else hash(gemm.c.root), gemm.c.type.element, gemm.m, gemm.n, gemm.threads] = (
+            accumulator_placement(gemm).footprint
+        )
     if gemm.a.in_registers:
         needs[a_placement(gemm), gemm.a.element, gemm.threads] = a_placement(gemm).footprint
     for number, scales in enumerate(gemm.scales):
@@ -67,7 +74,9 @@ def settle_gemms(kernel: Op, target: Target) -> None:
     for op in walk(kernel, "tile.scale_copy"):
         _lay_out_scales(op, window_of(op.source))
     own = {access.root for access in accesses_in(kernel, "tmem")}
-    taken: dict[Hashable, int] = {root: columns_of(root) for root in own}
+    taken: dict[Hashable, int] = {hash(root): columns_of(root) for root in own}
+    gemms = [Gemm.of(op) for op in walk(kernel, "tile.gemm") if get_attr(op, "instruction") == Tcgen05.name]
+    wished = taken | {key: columns for gemm in gemms for key, columns in _needs(gemm, False).items()}
     settled: set[Op] = set()
     while op := max((op for op in walk(kernel, "tile.gemm") if op not in settled), key=_heat, default=None):
         gemm, chosen = Gemm.of(op), choose_implementation(op, target)
@@ -75,7 +84,7 @@ def settle_gemms(kernel: Op, target: Target) -> None:
         if FP4 in (gemm.a.element, gemm.b.element) and gemm.k % _FP4_DEPTH:
             message = f"K must be a multiple of {_FP4_DEPTH} in a gemm of 4-bit floats on {target.name}"
             raise PassError(op, f"{message}, and it is {gemm.k}; use a larger tile, which a copy pads with zeros")
-        needs = _needs(gemm) if isinstance(chosen, Tcgen05) else {}
+        needs = _needs(gemm, sum(wished.values()) > COLUMNS) if isinstance(chosen, Tcgen05) else {}
         set_attr(
             op, CROWDED_OUT, gemm.c.scope == "fragment" and bool(needs) and sum((taken | needs).values()) > COLUMNS
         )

@@ -51,7 +51,7 @@ class Symbols:
     def __init__(self, module: Module, entry: Function) -> None:
         self.module = module
         self.entry = entry
-        self.register_counts = dict.fromkeys((0, 1, 2, 4, 8), 0)
+        self.register_counts = dict.fromkeys((0, 1, 2, 4, 8, 16), 0)
         self.register_names: dict[Register, str] = {}
         self._registers: dict[tuple[Scope, str], Register | None] = {}
         self.parameters = _Layout(0)

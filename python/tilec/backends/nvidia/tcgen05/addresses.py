@@ -10,6 +10,7 @@ from tilec.ir.structure import Op, kernel_of
 from tilec.ir.types import parse_type
 from tilec.ir.windows import Window
 
+from .. import ptx
 from .placement import Placement
 
 _TENSOR_SPACE = 6
@@ -19,11 +20,16 @@ def pointer_to(address: s.Int) -> ir.Value:
     return llvm.inttoptr(llvm.PointerType.get(_TENSOR_SPACE), s.value_of(address))
 
 
+def kept_in_place(value: s.Int) -> ir.Value:
+    """LLVM would hoist every address that follows from `value` out of the issuer's loops, which has few registers."""
+    return ptx.inline("", "=r,0", [s.value_of(value)], parse_type("i32"))
+
+
 def tmem_address(window: Window, row: s.Int = 0, column: s.Int = 0, beyond: s.Int = 0) -> ir.Value:
     """`beyond` is added to the address of an element of the window, in the first row of a block."""
     *leading, row, column = window.at((row, column))
     offset = Placement.of(window.root).offset(s.linearize(leading, window.type.shape), row, column)
-    return pointer_to(s.add(tile.address(parse_type("i32"), window.buffer, []), offset, beyond))
+    return pointer_to(s.add(kept_in_place(tile.address(parse_type("i32"), window.buffer, [])), offset, beyond))
 
 
 def cta_group(op: Op) -> nvvm.CTAGroupKind:

@@ -16,6 +16,7 @@ from tilec.target import Target
 from tilec.transforms.analysis.effects import accesses_in, by_root
 from tilec.transforms.analysis.footprint import alignment_of, bytes_of, shared_allocations
 from tilec.transforms.passes import kernel_pass
+from tilec.transforms.persist_blocks import PERSISTENT
 
 from .placement import BAND, COLUMNS, HALF, LANE_SHIFT, columns_of
 
@@ -79,9 +80,8 @@ def _place_in_shared(kernel: Op, target: Target) -> None:
 
 def _limit_residency(kernel: Op, columns: int, target: Target) -> None:
     """A block that finds no free columns waits, so it must not count as one of those that run at once."""
-    if "cooperative" in kernel.attributes or any(
-        op.name == "tile.resident_blocks" for op in walk(kernel.operation.parent)
-    ):
+    is_persistent = any(PERSISTENT in loop.attributes for loop in walk(kernel, "scf.for"))
+    if is_persistent or "cooperative" in kernel.attributes:
         crowded = (target.shared_capacity + _RESERVED_BYTES) // (COLUMNS // columns + 1)
         set_attr(kernel, "shared_bytes", max(get_attr(kernel, "shared_bytes"), crowded))
 

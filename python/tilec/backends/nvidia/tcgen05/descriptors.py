@@ -14,6 +14,7 @@ from tilec.transforms.analysis.gemms import Operand
 
 from .. import ptx
 from ..padding import padded_width_of
+from .addresses import kept_in_place
 
 K_BYTES = 32
 _SWIZZLE_MODES = {16: 0, 128: 2, 64: 4, 32: 6}
@@ -29,7 +30,7 @@ class Descriptor:
 
     def __init__(self, buffer: ir.Value, indices: Sequence[s.Int], width: int, leading: int, stride: int) -> None:
         start = llvm.ptrtoint(parse_type("i32"), ptx.address(buffer, indices, unswizzled=True))
-        self._low = s.add(s.shift_right(s.bit_and(start, 0x3FFFF), 4), leading >> 4 << 16)
+        self._low = kept_in_place(s.add(s.shift_right(s.bit_and(start, 0x3FFFF), 4), leading >> 4 << 16))
         self._high = s.constant(_SWIZZLE_MODES[width] << 61 | _VERSION | stride >> 4 << 32, "i64")
 
     def moved(self, distance: s.Int) -> ir.Value:

@@ -256,7 +256,7 @@ def _widen_budget(kernel: Op, consumer: Op, producer: Op, target: Target) -> Non
     users, blocks = consumer.end.value, get_attr(kernel, "min_blocks_per_sm", 1)
     for wish in _ISSUER_REGISTERS:
         budgets = target.role_registers(users, target.role_size, blocks, producer_wish=wish)
-        if budgets is not None and budgets[0] >= registers_needed(consumer):
+        if budgets is not None and (budgets[0] >= registers_needed(consumer) or wish == _ISSUER_REGISTERS[-1]):
             set_attr(consumer, "registers", budgets[0])
             set_attr(producer, "registers", budgets[1])
             return

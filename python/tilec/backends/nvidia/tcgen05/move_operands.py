@@ -19,7 +19,7 @@ from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.structure import Op, after, ancestors, definer, move_into, statements, walk
 from tilec.ir.types import BufferType, buffer_type
-from tilec.ir.windows import Window
+from tilec.ir.windows import Window, root_of
 from tilec.target import Target
 from tilec.transforms.analysis.channels import episodes_of
 from tilec.transforms.analysis.effects import Access, accesses_in
@@ -42,7 +42,12 @@ def _span_of(gemm: Gemm) -> list[Op]:
     root, home = gemm.c.root, get_attr(gemm.op, HOME)
 
     def only_multiplies(op: Op) -> bool:
-        return all(get_attr(a.op, HOME) == home and a.buffer == a.op.c for a in _accesses_to(root, op))
+        # Another accumulator may take turns in the same columns.
+        rivals = [
+            each for each in walk(op, "tile.gemm") if home in (get_attr(each, HOME), get_attr(root_of(each.c), HOME))
+        ]
+        own = all(get_attr(a.op, HOME) == home and a.buffer == a.op.c for a in _accesses_to(root, op))
+        return own and all(root_of(each.c) == root for each in rivals)
 
     first = gemm.op
     for outer in ancestors(first):

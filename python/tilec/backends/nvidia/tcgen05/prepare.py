@@ -40,6 +40,11 @@ def prepare_tmem(kernel: Op, target: Target) -> None:
         kinds = get_attr(a, "placement"), get_attr(c, "placement")
         if scope_of(op.a) == "tmem" and kinds not in ((FULL, FULL), (HALF, HALF), (MIRRORED, FOLDED)):
             raise PassError(op, f"'{a.label.value}' and '{c.label.value}' must have as many rows as each other")
+        if a == c and scope_of(op.a) == "tmem":
+            raise PassError(op, f"'{a.label.value}' cannot be both A and the accumulator of a gemm; use two buffers")
+        if scope_of(op.c) == "tmem" and not walk(kernel, "tile.gemm_commit"):
+            # Nothing could wait for it. Programs that come with a warp schedule are written so.
+            set_attr(op, "asynchronous", None)
         if scope_of(op.a) == "fragment" and kinds[1] == FOLDED:
             raise PassError(op, "a pair of blocks with 64 rows each takes A from shared or tensor memory")
     for op in walk(kernel, "tile.scale_copy"):

@@ -17,6 +17,7 @@ FLOAT_TYPES = frozenset(("f16", "f16x2", "bf16", "bf16x2", "f32", "f64"))
 _ARITHMETIC_TYPES = FLOAT_TYPES | {"f32x2"}
 ROUNDING_MODES = ("rn", "rz", "rm", "rp")
 
+_MIXED = ("add", "sub", "fma")
 _NATIVE: dict[str, Any] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
 _APPROXIMATE: dict[str, Any] = {
     "sin": np.sin,
@@ -54,6 +55,9 @@ def rectify(values: Array) -> Array:
 
 def _rounded(instruction: Instruction, kind: str, mode: str, function: Callable[..., Array], count: int) -> Step:
     """Works out `function` in float64, and applies the rounding and the remaining modifiers to its result."""
+    # In Blackwell's mixed forms, all operands but the last are halves.
+    narrow = instruction.option(("f16", "bf16"), kind) if kind == "f32" and instruction.name in _MIXED else kind
+    kinds = [narrow] * (count - 1) + [kind]
     number_format = FORMATS[kind.removesuffix("x2")]
     flushes, saturates = instruction.flag("ftz"), instruction.flag("sat")
     rectifies = instruction.name == "fma" and instruction.flag("relu")
@@ -61,7 +65,7 @@ def _rounded(instruction: Instruction, kind: str, mode: str, function: Callable[
     rounds = mode != "rn" or kind.startswith("bf16") or flushes
 
     def compute(*operands: Array) -> Array:
-        result = function(*[unpack(operand, kind, flushes) for operand in operands])
+        result = function(*[unpack(operand, each, flushes) for operand, each in zip(operands, kinds)])
         if rounds:
             result = number_format.round(result, mode)
         if flushes:
@@ -70,7 +74,7 @@ def _rounded(instruction: Instruction, kind: str, mode: str, function: Callable[
             result = clamp_to_unit(result)
         return pack(rectify(result) if rectifies else result, kind)
 
-    return instruction.compute(compute, kind, [kind] * count)
+    return instruction.compute(compute, kind, kinds)
 
 
 @decodes("add", "sub", "mul", types=_ARITHMETIC_TYPES)
