@@ -93,6 +93,8 @@ def race(contest, options):
         tensor.copy_(torch.randn(tensor.shape, device="cuda") if tensor.is_floating_point() else tensor.random_())
     contest.fill(*tensors)
     peers, expected = contest.peers(*tensors), _listed(contest.expected(*tensors))
+    if "Triton" in peers and (fault := _fault(peers["Triton"], expected, contest.tolerance)):
+        return {**contest.row, "error": f"Triton: {fault}"}
     functions, kernels, notes = {(name, 0): peer for name, peer in peers.items()}, {}, {}
     for number, (name, compiler, tuning, without) in enumerate(contest.entries(options)):
         try:

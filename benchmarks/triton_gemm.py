@@ -49,4 +49,9 @@ def triton_gemm(A, B, C):
     c = TensorDescriptor.from_tensor(C, [BLOCK_M.value, BLOCK_N.value // 2])
     tiles = triton.cdiv(M, BLOCK_M.value) * triton.cdiv(N, BLOCK_N.value)
     blocks = min(tiles, torch.cuda.get_device_properties(A.device).multi_processor_count)
-    return lambda: persistent_kernel[(blocks,)](a, b, c, M, N, K, blocks, num_warps=8, num_stages=4)
+
+    def multiply():
+        persistent_kernel[(blocks,)](a, b, c, M, N, K, blocks, num_warps=8, num_stages=4)
+        return C
+
+    return multiply
