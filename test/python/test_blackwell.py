@@ -300,7 +300,7 @@ def example_cases():
     """Each of Blackwell's own examples, then the portable ones. sm_120a has less shared memory than their tiles take."""
     yield "gemm_tensor_memory", "sm_100a", {"kernel": "persistent", "pairs": 2}, True
     yield from (("gemm_tensor_memory", "sm_100a", {"kernel": each}, False) for each in ("one block", "two blocks"))
-    for target in ("sm_100a", "sm_120a", "sm_90a"):
+    for target in ("sm_100a", "sm_120a"):
         yield "moe_expert_fp4", target, {}, target == "sm_100a"
         yield from (("gemm_fp4", target, {"A_dtype": each}, False) for each in (FP4, FP8))
         for format in FORMATS:
@@ -325,18 +325,38 @@ PORTABLE = {
 }
 
 
+def case_name(example, target, options):
+    return "-".join([example, target, *(f"{key}={value}" for key, value in options.items())])
+
+
 @pytest.mark.parametrize(
     ("example", "target", "options"),
-    [
-        pytest.param(*case, marks=() if default else full, id="-".join(map(str, case)))
-        for *case, default in example_cases()
-    ],
+    [pytest.param(*case, marks=() if default else full, id=case_name(*case)) for *case, default in example_cases()],
 )
 def test_example(example, target, options, monkeypatch):
     def run_without_spills(function, *args, compare=True, **keywords):
-        if target != "sm_90a":
-            assert_no_spills(function.compile(*args, **keywords))
+        assert_no_spills(function.compile(*args, **keywords))
         return run_anywhere(function, *args, target=target, compare=compare, **keywords)
 
     monkeypatch.setenv("TILEC_TARGET", target)
     runpy.run_module(example)["check"](run_without_spills, **options)
+
+
+@pytest.mark.parametrize(
+    ("example", "options"),
+    [
+        pytest.param("gemm_fp4", {"A_dtype": FP4}, id="fp4-fp4"),
+        pytest.param("gemm_fp4", {"A_dtype": FP8}, id="fp8-fp4", marks=() if ON_GPU else full),
+        pytest.param("moe_expert_fp4", {}, id="expert", marks=() if ON_GPU else full),
+        *(pytest.param("gemm_block_scaled", {"format": f}, id=f, marks=() if ON_GPU else full) for f in FORMATS),
+    ],
+)
+def test_hopper_widens_the_operands_of_an_example(example, options, monkeypatch):
+    def run_widened(function, *args, **keywords):
+        assert re.search(
+            "widens its operands|applies its scales first", remarks_of(function.compile(*args, **keywords))
+        )
+        return run_anywhere(function, *args, target="sm_90a", **keywords)
+
+    monkeypatch.setenv("TILEC_TARGET", "sm_90a")
+    runpy.run_module(example)["check"](run_widened, **options)
