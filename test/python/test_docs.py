@@ -10,6 +10,7 @@ import harness
 from runtime.programs import needs_cpu_backend
 
 DOCS = Path(__file__).parents[2] / "docs"
+NEEDS_A_DEVICE = [] if harness.ON_GPU else [needs_cpu_backend]
 
 
 def blocks(page, language):
@@ -19,9 +20,9 @@ def blocks(page, language):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param("tutorial.md", marks=() if harness.ON_GPU else needs_cpu_backend),
+        pytest.param("tutorial.md", marks=NEEDS_A_DEVICE),
         "debugging.md",
-        pytest.param("tuning.md", marks=[pytest.mark.full, needs_cpu_backend]),
+        pytest.param("tuning.md", marks=[pytest.mark.full, *NEEDS_A_DEVICE]),
         pytest.param("deploying.md", marks=[pytest.mark.full, needs_cpu_backend]),
     ],
 )

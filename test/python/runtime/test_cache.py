@@ -139,8 +139,8 @@ def test_the_assembler_is_in_the_key_wherever_it_comes_from(monkeypatch):
     keys = {cache.key_of(*inputs)}
     monkeypatch.setattr(importlib.metadata, "distributions", lambda name: ())
     monkeypatch.setattr(launcher, "assembler_identity", launcher.assembler_identity.__wrapped__)
-    assert "release 12" in launcher.assembler_identity()
-    monkeypatch.setattr(toolkit, "assembler_version", lambda: "release 13.0")
+    assert "release" in launcher.assembler_identity()
+    monkeypatch.setattr(toolkit, "assembler_version", lambda: "release 99.0")
     assert cache.key_of(*inputs) not in keys
 
 

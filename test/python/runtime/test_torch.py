@@ -18,10 +18,13 @@ from runtime.programs import DEVICE, accumulate, gpu_or_simulator, make_shift_an
 
 # Inductor's CPU code takes a C++ compiler many seconds.
 BACKEND = "inductor" if harness.ON_GPU else "aot_eager"
+BACKENDS = [BACKEND] if harness.ON_GPU else [BACKEND, pytest.param("inductor", marks=pytest.mark.full)]
 
 
 @pytest.fixture(autouse=True)
-def _fresh_dynamo():
+def _fresh_dynamo(monkeypatch):
+    # Inductor would start a pool of compiling processes for each test process.
+    monkeypatch.setattr("torch._inductor.config.compile_threads", 1)
     torch.compiler.reset()
 
 
@@ -54,7 +57,7 @@ def test_a_signature_says_what_a_program_writes():
     ]
 
 
-@pytest.mark.parametrize("backend", ["eager", BACKEND, pytest.param("inductor", marks=pytest.mark.full, id="full")])
+@pytest.mark.parametrize("backend", ["eager", *BACKENDS])
 def test_an_eager_function_is_part_of_the_graph(backend):
     function, x = compiled(lambda x: scale(x + 1, 2.0, tile=32).relu(), backend=backend), random(100)
     assert torch.equal(function(x), (2 * (x + 1)).relu())
@@ -67,7 +70,7 @@ def test_each_const_and_dtype_gets_its_own_kernel():
         assert torch.equal(function(x, dtype), 2 * x)
 
 
-@pytest.mark.parametrize("backend", [BACKEND, pytest.param("inductor", marks=pytest.mark.full, id="full")])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_a_change_in_place_is_kept_and_ordered(backend):
     def function(total, x):
         before, temporary = total * 2, x + 1

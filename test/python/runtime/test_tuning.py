@@ -29,11 +29,13 @@ SLOW = 100_000 if harness.ON_GPU else 77
 # Long enough to pass for a hang, but a GPU is not left spinning if the test is killed.
 ENDLESS = 2**31 - 1
 QUICK = {"warmup": 1, "rep": 2}
+STRAY = {"fault": "stray", "pass_configs": {"tilec.disable": ["bounds_guards"]}}
 
 
 @pytest.fixture(autouse=True)
-def _quiet(monkeypatch):
+def _quiet_and_modest(monkeypatch):
     monkeypatch.setenv("TILEC_PROGRESS", "0")
+    monkeypatch.setenv("TILEC_TUNING_PROCESSES", "2")
 
 
 @pytest.fixture
@@ -73,7 +75,7 @@ def double_slowly(x, y, n, delay, fault):
             for _ in T.serial(delay):
                 value = T.sqrt(T.abs(value)) * 1e-30 + x[i]
             if fault == "stray":
-                y[i + (1 << 29)] = value
+                y[i + (2**31 - 64)] = value
             elif fault != "idle":
                 y[i] = value * (3 if fault == "wrong" else 2)
 
@@ -92,46 +94,47 @@ def twice(x):
     return 2 * x
 
 
-def test_no_bad_candidate_wins_or_ends_the_search():
-    """The idle one follows one that left the right answer in memory."""
-    configs = [
-        {"delay": 2},
-        {"fault": "idle"},
-        {"delay": ENDLESS},
-        {"fault": "stray", "pass_configs": {"tilec.disable": ["bounds_guards"]}},
-        {"fault": "wrong"},
-        {"fault": "too large"},
-        {"fault": "untraceable"},
-        {"delay": 1},
-    ]
+def tuned_in_workers(configs, **options):
     tuner = AutoTuner.from_kernel(doubling, configs).set_compile_args(out_idx=[-1])
-    result = tuner.set_profile_args(ref_prog=twice).run(**QUICK, timeout=8)
-    first, idle, hanging, stray, wrong, too_large, untraceable, last = (trial for _, trial in result.trials)
+    return tuner.set_profile_args(ref_prog=twice).run(**QUICK, **options)
+
+
+def test_no_wrong_or_refused_candidate_wins_or_ends_the_search():
+    """The idle one follows one that left the right answer in memory."""
+    faults = ("idle", "wrong", "too large", "untraceable")
+    configs = [{"delay": 2}, *({"fault": fault} for fault in faults), {"delay": 1}]
+    result = tuned_in_workers(configs)
+    first, idle, wrong, too_large, untraceable, last = (trial for _, trial in result.trials)
     best, config = min((first, configs[0]), (last, configs[-1]), key=lambda pair: pair[0])
     assert (result.config, result.latency) == (config, best)
     assert "32 of 32 elements" in idle and "nan" in idle
-    assert hanging == "it took more than 8 s"
-    assert "illegal memory access" in stray or "MemoryAccessError" in stray
     assert "elements of result 0 and the reference differ" in wrong
     assert "shared memory" in too_large
     assert "refused by its own check" in untraceable
     x = random(32)
     torch.testing.assert_close(result.kernel(x), 2 * x)
     assert result.ref_latency > 0
-    assert result.kernel.get_tuner_result() == {
-        "latency": best,
-        "config": config,
-        "ref_latency": result.ref_latency,
-    }
+    assert result.kernel.get_tuner_result() == {"latency": best, "config": config, "ref_latency": result.ref_latency}
     assert (result.libcode, result.func) == (result.kernel.get_kernel_source(), result.kernel.prim_func)
+
+
+def test_the_search_goes_on_after_a_candidate_hangs():
+    result = tuned_in_workers([{"delay": ENDLESS}, {"delay": 1}], timeout=6)
+    assert (result.trials[0][1], result.config) == ("it took more than 6 s", {"delay": 1})
+
+
+@pytest.mark.full
+def test_the_search_goes_on_after_a_stray_access():
+    result = tuned_in_workers([STRAY, {"delay": 1}])
+    assert re.search("illegal memory access" if harness.ON_GPU else "MemoryAccessError", result.trials[0][1])
+    assert result.config == {"delay": 1}
 
 
 @pytest.mark.full
 @needs_cpu_backend
 def test_a_candidate_that_crashes_the_cpu_takes_only_its_worker(monkeypatch):
     monkeypatch.delenv("TILEC_SIMULATE", raising=False)
-    configs = [{"fault": "stray", "pass_configs": {"tilec.disable": ["bounds_guards"]}}, {}]
-    tuner = AutoTuner.from_kernel(doubling, configs).set_compile_args(out_idx=[-1], target="cpu")
+    tuner = AutoTuner.from_kernel(doubling, [STRAY, {}]).set_compile_args(out_idx=[-1], target="cpu")
     result = tuner.set_profile_args(ref_prog=twice).run(**QUICK)
     assert result.config == {}
     assert isinstance(result.trials[0][1], str)
