@@ -100,10 +100,10 @@ def test_using_one_backend_imports_no_other(target, backend, tmp_path):
     assert backends_imported_by(use, tmp_path) == [backend]
 
 
-def write_toy(folder, name="toy_backend", **changes):
-    (folder / name).mkdir()
+def write_toy(folder, package="toy_backend", **changes):
+    (folder / package).mkdir()
     for file, text in TOY.items():
-        (folder / name / file).write_text(json.dumps(json.loads(text) | changes) if file == "backend.json" else text)
+        (folder / package / file).write_text(json.dumps(json.loads(text) | changes) if file == "backend.json" else text)
 
 
 @pytest.mark.parametrize("is_installed", [False, True])
