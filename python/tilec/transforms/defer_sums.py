@@ -110,6 +110,7 @@ def _defer(reduce: Op, loop: Op, seen_outside: list[Op], masks: tuple[int, ...],
 @kernel_pass("tile-defer-sums")
 def defer_sums(kernel: Op, target: Target) -> None:
     """Takes the cross-lane steps of a sum out of a loop that only goes on adding to it."""
+    holding_shares: set[Op] = set()
     for reduce in walk(kernel, "tile.reduce") if is_enabled(kernel, "deferred_sums") else ():
         loop, source = enclosing(reduce, "scf.for"), window_of(reduce.source)
         if (
@@ -120,7 +121,10 @@ def defer_sums(kernel: Op, target: Target) -> None:
             continue
         layout = layout_of(source.root).reshape(source.shape)
         masks = plan_reduction(layout, reduce.axis.value, current_threads(reduce), target.warp_size).lane_masks
-        if masks and (roots := _fragments_of_shares(reduce, loop, bool(get_attr(kernel, "fast_math")))):
+        roots = _fragments_of_shares(reduce, loop, bool(get_attr(kernel, "fast_math"))) if masks else None
+        # Where two sums meet, one is the other's factor, and must be whole.
+        if roots and holding_shares.isdisjoint(roots):
+            holding_shares.update(roots)
             seen_outside = [root for root in roots if not all(is_inside(op, loop) for op in users(root.result))]
             with reduce.location:
                 _defer(reduce, loop, seen_outside, masks, target)

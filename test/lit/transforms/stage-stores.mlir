@@ -11,14 +11,37 @@ func.func @accumulator(%pC: !tile.ptr {tile.divisor = 16, tile.restrict}) {
   %C = tile.tensor "C" %pC sizes [%c64, %c64] strides [%c64, %c1] : !tile.ptr to !tile.buffer<64x64xf16, global>
   tile.kernel "accumulator" grid(%c1) threads 128 {
     %c = tile.alloc "c" {layout = #accumulator} : !tile.buffer<64x64xf16, fragment>
+    // TMA: %[[STAGING:.*]] = tile.alloc "C.staging"
+    // TMA-NOT: tile.warp_private
+    // TMA: %[[ALL_ROWS:.*]] = tile.slice %[[STAGING]]
+    // TMA: tile.store %{{.*}}, %[[STAGING]][{{.*}}shared>
+    // TMA: tile.copy %[[ALL_ROWS]] to {{.*}}instruction = "tma"} : !tile.buffer<64x64xf16, shared>
+    // PLAIN: tile.store {{.*}}global>
+    tile.parallel (%i, %j) in [64, 64] attributes {layout = #accumulator} {
+      %e = tile.load %c[%i, %j] : !tile.buffer<64x64xf16, fragment> -> f16
+      tile.store %e, %C[%i, %j] : f16 -> !tile.buffer<64x64xf16, global>
+    }
+  }
+  return
+}
+
+// CHECK-LABEL: @in_a_loop_each_warp_stages_its_own(
+func.func @in_a_loop_each_warp_stages_its_own(%pC: !tile.ptr {tile.divisor = 16, tile.restrict}) {
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %C = tile.tensor "C" %pC sizes [%c64, %c64] strides [%c64, %c1] : !tile.ptr to !tile.buffer<64x64xf16, global>
+  tile.kernel "in_a_loop_each_warp_stages_its_own" grid(%c1) threads 128 {
+    %c = tile.alloc "c" {layout = #accumulator} : !tile.buffer<64x64xf16, fragment>
     // TMA: %[[STAGING:.*]] = tile.alloc "C.staging" {{.*}}tile.warp_private
     // TMA: %[[OWN_ROWS:.*]] = tile.slice %[[STAGING]]
     // TMA: tile.store %{{.*}}, %[[STAGING]][{{.*}}shared>
     // TMA: tile.copy %[[OWN_ROWS]] to {{.*}}instruction = "tma"} : !tile.buffer<16x64xf16, shared>
     // PLAIN: tile.store {{.*}}global>
-    tile.parallel (%i, %j) in [64, 64] attributes {layout = #accumulator} {
-      %e = tile.load %c[%i, %j] : !tile.buffer<64x64xf16, fragment> -> f16
-      tile.store %e, %C[%i, %j] : f16 -> !tile.buffer<64x64xf16, global>
+    scf.for %k = %c1 to %c64 step %c1 : i32 {
+      tile.parallel (%i, %j) in [64, 64] attributes {layout = #accumulator} {
+        %e = tile.load %c[%i, %j] : !tile.buffer<64x64xf16, fragment> -> f16
+        tile.store %e, %C[%i, %j] : f16 -> !tile.buffer<64x64xf16, global>
+      }
     }
   }
   return

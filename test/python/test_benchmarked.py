@@ -1,0 +1,60 @@
+"""Each kernel that the benchmarks time, with each of its tunings, on a small problem and with the simulator's checks on.
+
+As in the benchmarks, the tiles divide the shapes, a block works through several tiles, and the rings wrap round.
+"""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+from harness import run
+from tilec.backends.nvidia.target import NvidiaTarget
+
+TUNINGS = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "tunings.py"))
+
+
+def attention_shapes(dim, causal):
+    return {"q_len": 768, "kv_len": 768, "heads": 2, "kv_heads": 2, "dim": dim, "causal": causal}
+
+
+# An example, its tunings, the arguments of its `check`, and whether some benchmark is large enough to pair its blocks.
+CASES = [
+    ("gemm", TUNINGS["LARGE_GEMM"], {"M": 512, "N": 768, "K": 384}, True),
+    ("gemm", TUNINGS["THIN_GEMM"], {"M": 128, "N": 512, "K": 1024}, False),
+    *(
+        ("gemm_fp8", TUNINGS["FP8_GEMM"], {"M": 512, "N": 512, "K": 640, "by_rows": by_rows}, True)
+        for by_rows in (False, True)
+    ),
+    *(("gemm_int4_weights", TUNINGS["INT4_GEMM"], {"M": M, "N": 256, "K": 4096}, False) for M in (1, 16)),
+    *(
+        (example, TUNINGS[example.upper()][dim], attention_shapes(dim, causal), not causal)
+        for example in ("attention", "attention_backward")
+        for dim in (64, 128)
+        for causal in (False, True)
+    ),
+    ("rms_norm", TUNINGS["ROWS"], {"N": 8192}, False),
+    ("softmax", TUNINGS["ROWS"], {"N": 8192}, False),
+    ("cast_fp8", TUNINGS["FP8_CAST"], {"M": 4, "N": 8192}, False),
+    ("flash_decoding", TUNINGS["GQA_DECODE"], {"lengths": (1024, 1024), "heads": 8, "kv_heads": 2}, False),
+    ("mla_decoding", TUNINGS["MLA_DECODE"], {"lengths": (1024, 1024)}, False),
+]
+
+
+def every_run():
+    for example, tunings, shapes, may_pair in CASES:
+        for tuning in tunings:
+            for paired in {False, may_pair}:
+                name = "-".join(map(str, [example, *shapes.values(), *tuning.values(), *["paired"] * paired]))
+                in_sample = paired and example in ("gemm", "attention") and tuning is tunings[-1]
+                yield pytest.param(
+                    example, shapes | tuning, paired, id=name, marks=() if in_sample else pytest.mark.full
+                )
+
+
+@pytest.mark.parametrize(("example", "options", "paired"), list(every_run()))
+def test_a_benchmarked_kernel_passes_the_checks(example, options, paired, monkeypatch):
+    monkeypatch.setenv("TILEC_TARGET", "sm_90a")
+    if paired:
+        monkeypatch.setattr(NvidiaTarget, "fewest_tiles_to_pair", 2)
+    runpy.run_module(example)["check"](run, **options)
