@@ -5,7 +5,8 @@ VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 export PATH := $(BIN):$(PATH)
 
-REQUIREMENTS := $(VENV)/requirements.stamp
+BUILD_TOOLS := $(VENV)/build-tools.stamp
+TEST_TOOLS := $(VENV)/test-tools.stamp
 INSTALLED := $(VENV)/installed.stamp
 
 .PHONY: quickstart setup test test-full lint
@@ -13,38 +14,41 @@ INSTALLED := $(VENV)/installed.stamp
 quickstart: $(INSTALLED)
 	$(BIN)/python examples/quickstart.py
 
-setup: $(INSTALLED)
+setup: $(INSTALLED) $(TEST_TOOLS)
 
-test: $(INSTALLED)
+test: setup
+	tools/install_llvm.sh
 	$(BIN)/lit -sv test/lit
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 $(PYTEST_FLAGS)
 
-test-full: $(INSTALLED)
-	$(BIN)/lit -sv test/lit
-	$(BIN)/python -m pytest -n 2 --full
+test-full: PYTEST_FLAGS += --full
+test-full: test
 
-lint: $(INSTALLED)
+lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-define PRINT_REQUIREMENTS
-import tomli
-project = tomli.load(open("pyproject.toml", "rb"))
-print(*project["build-system"]["requires"], *project["dependency-groups"]["dev"], sep="\n")
+# Installs the list of requirements at a place in pyproject.toml.
+define install_listed
+$(BIN)/python -c 'import tomli; print(*tomli.load(open("pyproject.toml", "rb"))$(1), sep="\n")' > $@.txt
+$(BIN)/pip install $(2) -r $@.txt
 endef
-export PRINT_REQUIREMENTS
 
-# PyTorch goes first, so that the version of Triton in the dev group replaces any that it brings.
 # CMake and Ninja are listed because pip fetches them only for an isolated build.
-$(REQUIREMENTS): pyproject.toml
+$(BUILD_TOOLS): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install torch==2.13.0 tomli "cmake>=3.24" ninja
-	$(BIN)/python -c "$$PRINT_REQUIREMENTS" > $(VENV)/requirements.txt
-	$(BIN)/pip install -r $(VENV)/requirements.txt
+	$(call install_listed,["build-system"]["requires"])
+	touch $@
+
+# These come after PyTorch, so that the tests' version of Triton replaces any that it brings.
+$(TEST_TOOLS): $(BUILD_TOOLS)
+	$(call install_listed,["dependency-groups"]["dev"])
+	$(call install_listed,["dependency-groups"]["headers"],--no-deps)
 	touch $@
 
 # The install is editable, so only the native part calls for another.
-$(INSTALLED): $(REQUIREMENTS) CMakeLists.txt $(wildcard dialects/*.td dialects/*.py lib/*)
+$(INSTALLED): $(BUILD_TOOLS) CMakeLists.txt $(wildcard dialects/*.td dialects/*.py lib/*)
 	$(BIN)/pip install --no-build-isolation -Cbuild-dir=build/dev -e .
 	touch $@
