@@ -11,7 +11,6 @@ import functools
 import importlib
 import multiprocessing
 import os
-import pkgutil
 import re
 import sys
 import time
@@ -92,12 +91,12 @@ def run_case(library, name):
 
 
 def kernels_of(library):
-    """The jit functions of every module, less those in folders for other chips."""
+    """The jit functions of the modules that the library imports on Hopper."""
     from tilec.runtime.jit import JITFunction
 
     set_up()
-    found = pkgutil.walk_packages(importlib.import_module(library).__path__, f"{library}.")
-    modules = [importlib.import_module(each.name) for each in found if not re.search("blackwell|testing", each.name)]
+    importlib.import_module(f"{library}_cases")
+    modules = [module for name, module in sys.modules.items() if name.startswith(library)]
     return {name_of(each) for module in modules for each in vars(module).values() if isinstance(each, JITFunction)}
 
 
