@@ -9,6 +9,8 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+__all__ = ["install"]
+
 _TWINS = {"tilelang": "tilec", "tvm": "tilec.tvm"}
 
 

@@ -10,12 +10,15 @@ from collections.abc import Mapping
 from tilec._mlir import ir
 from tilec.errors import CompileError
 from tilec.ir.attributes import get_attr, int_attr, set_attr
-from tilec.ir.context import IR_VERSION, new_context
+from tilec.ir.context import new_context
 from tilec.ir.diagnostics import PassError, remark_sink, source_lines
 from tilec.ir.structure import walk
+from tilec.ir.version import check_version
 from tilec.options import SWITCHES, Options
 from tilec.plan import Binary
 from tilec.target import Target
+
+__all__: list[str] = []
 
 
 def compile_module(text: str, target: Target, options: Options, divisors: Mapping[int, int]) -> Binary:
@@ -53,8 +56,7 @@ def _parse(text: str) -> ir.Module:
     except ir.MLIRError as error:
         first = error.error_diagnostics[0]
         raise CompileError(first.message, source_lines(first.location)) from None
-    if (version := get_attr(module.operation, "tile.version", IR_VERSION)) > IR_VERSION:
-        raise CompileError(f"this Tile IR has format version {version}, and this tilec reads up to {IR_VERSION}")
+    check_version(module.operation)
     return module
 
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 if TYPE_CHECKING:
     from tilec.language.expr import Expr
 
+__all__ = ["dtype"]
+
 # Each scalar type, with the name that MLIR gives its elements.
 ELEMENTS = {
     "bool": "i1",

@@ -6,6 +6,16 @@ import linecache
 from collections.abc import Sequence
 from typing import NamedTuple
 
+__all__ = [
+    "CompileError",
+    "DeadlockError",
+    "DriverError",
+    "MemoryAccessError",
+    "RaceError",
+    "SimulationError",
+    "SourceLine",
+]
+
 
 class SourceLine(NamedTuple):
     """A line of the user's program."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+__all__: list[str] = []
+
 _ADVICE = {
     "tools Analyzer": "see kernel.explain(), and plot() of a layout",
     "template roller CUDA CDNA": "choose tile sizes with tilec.autotune",

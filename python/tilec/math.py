@@ -5,6 +5,8 @@ from __future__ import annotations
 from numbers import Integral
 from typing import Any
 
+__all__ = ["cdiv", "next_power_of_2"]
+
 
 def cdiv(a: Any, b: Any) -> Any:
     """`a / b` rounded up, for Python integers, tensors and traced values."""

@@ -13,8 +13,11 @@ from tilec._mlir._mlir_libs import _tilec
 from tilec.backends import all_targets, resolve_target
 from tilec.errors import CompileError
 from tilec.ir.diagnostics import PassError, remark_sink
+from tilec.ir.version import check_version
 from tilec.target import Target
 from tilec.transforms.passes import Pass
+
+__all__ = ["main"]
 
 # The driver owns its contexts, and Python's wrapper of one would destroy it when collected.
 _contexts: list[ir.Context] = []
@@ -31,6 +34,7 @@ def _run(step: Pass, capsule: object, target_name: str) -> bool:
     _contexts.append(module.context)
     with module.context, module.location:
         try:
+            check_version(module)
             step.run(module, _target(step.name, target_name))
         except CompileError as error:
             (error.location if isinstance(error, PassError) else module.location).emit_error(error.message)

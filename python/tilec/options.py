@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+__all__: list[str] = []
+
 # What each name in a kernel's `disabled` attribute turns off.
 SWITCHES = {
     "barriers": "automatic barriers and fences",

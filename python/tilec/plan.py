@@ -15,6 +15,8 @@ from typing import Any
 
 from tilec import dtypes
 
+__all__: list[str] = []
+
 # A number, `("argument", index)`, `("resident_blocks",)`, or `(operator, *operands)` with a name from `OPERATORS`.
 HostExpr = int | tuple[Any, ...]
 

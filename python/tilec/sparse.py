@@ -9,6 +9,8 @@ import torch
 from tilec.cuda.intrinsics.sparse_layout import GROUP_CONFIG, get_e_factor
 from tilec.dtypes import dtype
 
+__all__ = ["compress", "prune"]
+
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from tilec.transforms.analysis.gemms import GemmImplementation
     from tilec.transforms.passes import Pass
 
+__all__ = ["Target"]
+
 
 @dataclass(frozen=True)
 class Target(ABC):

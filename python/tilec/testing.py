@@ -14,6 +14,21 @@ import numpy as np
 
 from tilec.runtime.devices import choose_target, current_gpu, is_simulating
 
+__all__ = [
+    "main",
+    "process_func",
+    "regression",
+    "requires_cuda",
+    "requires_cuda_compute_version",
+    "requires_cuda_compute_version_eq",
+    "requires_cuda_compute_version_ge",
+    "requires_cuda_compute_version_gt",
+    "requires_cuda_compute_version_le",
+    "requires_cuda_compute_version_lt",
+    "requires_package",
+    "set_random_seed",
+]
+
 _COMPARISONS = {name: getattr(operator, name) for name in ("ge", "gt", "eq", "lt", "le")}
 # The latencies that `process_func` has recorded, by name.
 _latencies: list[tuple[str, float]] = []

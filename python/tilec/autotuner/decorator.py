@@ -46,7 +46,7 @@ class TunedFunction(Handled):
             raise TypeError("@autotune must stand directly above @tilec.jit")
         functools.update_wrapper(self, function.func)
         super().__init__()
-        self.jit_function = function
+        self._function = function
         self._configs = configs if callable(configs) else checked_configs(configs)
         self._options = options
         self._loose = frozenset([loose] if isinstance(loose, str) else loose)
@@ -59,14 +59,14 @@ class TunedFunction(Handled):
 
     @property
     def _name(self) -> str:
-        return self.jit_function.func.__name__
+        return self._function.func.__name__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if is_torch_tracing():
             from tilec.runtime.torch_tracing import call_function
 
-            return call_function(self.handle, args, kwargs)
-        if self.is_lazy():
+            return call_function(self._handle, args, kwargs)
+        if self._is_lazy():
             return self.compile(*args, **kwargs)
         choice = self._choose(args, kwargs)
         return choice.function(*args, **kwargs, **choice.arguments)
@@ -92,11 +92,11 @@ class TunedFunction(Handled):
     def get_kernel_source(self, *args: Any, **kwargs: Any) -> str:
         return self.compile(*args, **kwargs).get_kernel_source()
 
-    def is_lazy(self) -> bool:
-        return self.jit_function.is_lazy()
+    def _is_lazy(self) -> bool:
+        return self._function._is_lazy()
 
     def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Choice:
-        named, runtime = self.jit_function.named_arguments(args, kwargs), self.jit_function.runtime_parameters
+        named, runtime = self._function._named_arguments(args, kwargs), self._function._runtime_parameters
         keys = {
             name: _call_key(value) if name in runtime else content_key(value, name) for name, value in named.items()
         }
@@ -106,9 +106,9 @@ class TunedFunction(Handled):
         configs = self._configs_for(args, kwargs, named)
         tunable = {name for config in configs for name in config}
         if not tunable.isdisjoint(named):
-            choice = _Choice(self.jit_function, {})
+            choice = _Choice(self._function, {})
         else:
-            for name, parameter in self.jit_function.signature.parameters.items():
+            for name, parameter in self._function.signature.parameters.items():
                 if name not in {*named, *tunable, *runtime} and parameter.default is not parameter.empty:
                     named[name], keys[name] = parameter.default, content_key(parameter.default, name)
             key = frozenset(pair for pair in keys.items() if pair[0] not in self._loose)
@@ -136,8 +136,8 @@ class TunedFunction(Handled):
     def _function_for(self, config: Config) -> JITFunction:
         overrides = dict(config.get(PASS_CONFIGS) or {})
         if (key := content_key(overrides)) not in self._variants:
-            settings = self.jit_function.settings.with_pass_configs(overrides)
-            self._variants[key] = JITFunction(self.jit_function.func, settings)
+            settings = self._function.settings.with_pass_configs(overrides)
+            self._variants[key] = JITFunction(self._function.func, settings)
         return self._variants[key]
 
     def _tune(
@@ -150,13 +150,13 @@ class TunedFunction(Handled):
         def text_of(names: Iterable[str]) -> str:
             return repr([(name, stable_text(layout_of(named[name]) or named[name])) for name in sorted(names)])
 
-        check_names(configs, self.jit_function.func)
-        passed, runtime = self._passed(named), self.jit_function.runtime_parameters
-        problem = Problem(self._name, configs, recipe_of, *place_of(self.jit_function.settings.target, passed), passed)
+        check_names(configs, self._function.func)
+        passed, runtime = self._passed(named), self._function._runtime_parameters
+        problem = Problem(self._name, configs, recipe_of, *place_of(self._function.settings.target, passed), passed)
         loosely = None
         if self._loose:
             selecting = {name for name, value in named.items() if name not in runtime or layout_of(value)}
-            subject = [stable_text(self.jit_function.func), text_of(selecting - self._loose)]
+            subject = [stable_text(self._function.func), text_of(selecting - self._loose)]
             loosely = subject, text_of(selecting & self._loose)
         search = functools.partial(find, problem, self._options, loosely)
         if is_in_graph.get():
@@ -170,10 +170,10 @@ class TunedFunction(Handled):
 
     def _passed(self, named: dict[str, Any]) -> list[Any] | None:
         """The arguments of the kernel object, if the call has them all, as `.compile(M=...)` has not."""
-        parameters = self.jit_function.signature.parameters
-        passed = [named.get(name, parameters[name].default) for name in self.jit_function.runtime_parameters]
+        parameters = self._function.signature.parameters
+        passed = [named.get(name, parameters[name].default) for name in self._function._runtime_parameters]
         is_whole = not any(value is inspect.Parameter.empty or _is_stand_in(value) for value in passed)
-        return passed if is_whole and not self.is_lazy() else None
+        return passed if is_whole and not self._is_lazy() else None
 
 
 def _is_stand_in(value: Any) -> bool:

@@ -45,9 +45,9 @@ class Trials:
     def time(self, options: Mapping[str, Any]) -> Any:
         arguments = tuple(self._inputs.restore())
         # A kernel may steer by what it changes, such as a counter of finished tiles, so each call starts afresh.
-        written = [storage_bytes(arguments[slot]) for slot in written_slots(self._kernel.binder, arguments)]
+        written = [storage_bytes(arguments[slot]) for slot in written_slots(self._kernel._binder, arguments)]
         resets = [functools.partial(data.copy_, data.clone()) for data in written if data.numel()]
-        return do_bench(lambda: self._kernel.launch(arguments), **options, device=self._device, resets=resets)
+        return do_bench(lambda: self._kernel._launch(arguments), **options, device=self._device, resets=resets)
 
     def check_device(self) -> None:
         """Raises if a candidate has left the GPU context unusable."""

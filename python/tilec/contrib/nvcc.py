@@ -6,6 +6,8 @@ from typing import Any
 
 from tilec.runtime.devices import choose_target
 
+__all__ = ["get_target_compute_version", "parse_compute_version"]
+
 
 def get_target_compute_version(target: Any = None) -> str:
     """The compute capability of a target, or of the default GPU, such as "9.0"."""

@@ -1,1 +1,3 @@
 """Reading and building Tile IR from Python."""
+
+__all__: list[str] = []

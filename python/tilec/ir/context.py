@@ -1,13 +1,10 @@
-"""MLIR contexts, and the version of the Tile IR format."""
+"""MLIR contexts."""
 
 from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec._mlir._mlir_libs import _tilec
 from tilec._mlir.dialects import arith, func, scf, tile  # noqa: F401  (they register their op classes)
-
-# The value of a traced module's `tile.version` attribute.
-IR_VERSION = 1
 
 # Upstream makes `name` a function's symbol. Passes rely on it being the op's name, as it is for every other op.
 del func.FuncOp.name

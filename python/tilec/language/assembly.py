@@ -8,12 +8,12 @@ from typing import Any
 from tilec._mlir import ir
 from tilec._mlir.dialects import func
 from tilec.errors import CompileError, SourceLine
-from tilec.ir.attributes import set_attr, to_attr
-from tilec.ir.context import IR_VERSION
+from tilec.ir.attributes import to_attr
 from tilec.ir.diagnostics import source_lines
 from tilec.ir.mutation import is_written
 from tilec.ir.structure import move_into
 from tilec.ir.types import parse_type, value_name
+from tilec.ir.version import stamp_version
 from tilec.plan import HostExpr, Parameter, Signature
 from tilec.plan import Symbol as SizeSymbol
 
@@ -120,7 +120,7 @@ class _Assembler:
             move_into(block, trace.draft.entry_block.operations)
             func.ReturnOp([], ip=ir.InsertionPoint(block))
         trace.draft.erase()
-        set_attr(trace.module.operation, "tile.version", IR_VERSION)
+        stamp_version(trace.module.operation)
 
 
 def assemble(trace: Trace) -> Signature:

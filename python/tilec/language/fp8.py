@@ -7,6 +7,8 @@ from typing import Any
 from tilec.dtypes import dtype
 from tilec.runtime.devices import choose_target
 
+__all__ = ["determine_fp8_type", "determine_torch_fp8_type"]
+
 _NATIVE = {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
 
 

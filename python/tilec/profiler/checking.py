@@ -44,10 +44,10 @@ def run_kernel(kernel: JITKernel, inputs: Snapshot) -> Outcome:
 
     arguments = inputs.restore()
     with Poisoning():
-        results = kernel.launch(tuple(arguments))
+        results = kernel._launch(tuple(arguments))
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-    return Outcome(_listed(results), {slot: arguments[slot] for slot in written_slots(kernel.binder, arguments)})
+    return Outcome(_listed(results), {slot: arguments[slot] for slot in written_slots(kernel._binder, arguments)})
 
 
 def run_reference(reference: Callable[..., Any], inputs: Snapshot) -> Outcome:

@@ -26,7 +26,7 @@ class Profiler:
 
     def _get_inputs(self, *, dynamic_symbolic_constraints: Mapping[str, int] | None = None) -> list[Any]:
         device = torch_device(self.func.target)
-        return generate(self.func.binder, self.supply_type, device, dynamic_symbolic_constraints)
+        return generate(self.func._binder, self.supply_type, device, dynamic_symbolic_constraints)
 
     def _check(self, reference: Callable[..., Any], inputs: Sequence[Any] | None, tolerance: Tolerance) -> None:
         snapshot = Snapshot(self._get_inputs() if inputs is None else inputs)
@@ -86,7 +86,7 @@ class Profiler:
         """
         device = torch_device(self.func.target) if device is None else device
         if input_tensors is None:
-            input_tensors = generate(self.func.binder, self.supply_type, device, dynamic_symbolic_constraints)
+            input_tensors = generate(self.func._binder, self.supply_type, device, dynamic_symbolic_constraints)
         timed, inputs = func or self.func, tuple(input_tensors)
         return do_bench(
             lambda: timed(*inputs),

@@ -6,6 +6,8 @@ from typing import Any
 
 from tilec.runtime.devices import choose_target
 
+__all__ = ["target_is_gfx950"]
+
 
 def target_is_gfx950(target: Any) -> bool:
     return choose_target(target).name == "gfx950"

@@ -61,13 +61,13 @@ class EagerCalls:
         key = (described, *[content_key(given[position]) for position in compile_time]) if compile_time else described
         kernel = kernels.get(key)
         if kernel is not None:
-            return kernel.call_described(arguments, described, values, stream)
+            return kernel._call_described(arguments, described, values, stream)
         # The key lacks the shape of a tensor that `describe` could not read, and the consts depend on it.
         unread = [value for value, argument in zip(values, arguments) if value is argument]
         if layouts := tuple(_layout(value) for value in unread if hasattr(value, "__dlpack__")):
             key = (key, layouts)
         kernel = kernels.get(key) or self.kernel(args, kwargs)
-        results = kernel.call_described(arguments, described, values, stream)
+        results = kernel._call_described(arguments, described, values, stream)
         remember(kernels, key, kernel)
         return results
 

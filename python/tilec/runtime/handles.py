@@ -17,11 +17,11 @@ _owners: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
 
 class Handled:
-    """Its `handle` is never that of another object, even in another process, since graphs are cached on disk."""
+    """Its `_handle` is never that of another object, even in another process, since graphs are cached on disk."""
 
     def __init__(self) -> None:
-        self.handle = uuid.uuid4().hex
-        _owners[self.handle] = self
+        self._handle = uuid.uuid4().hex
+        _owners[self._handle] = self
 
     def __deepcopy__(self, memo: Any) -> Handled:
         # Like a function, it is shared by the copies of a model.

@@ -118,7 +118,7 @@ class JITFunction(Handled):
         if is_torch_tracing():
             from tilec.runtime.torch_tracing import call_function
 
-            return call_function(self.handle, args, kwargs)
+            return call_function(self._handle, args, kwargs)
         eager = self._eager or self._settle(args, kwargs)
         return eager.call(args, kwargs) if eager else self._lazy_kernel(args, kwargs)
 
@@ -152,7 +152,7 @@ class JITFunction(Handled):
 
         return _in_threads([functools.partial(compile_one, config) for config in configs], num_workers, ignore_error)
 
-    def is_lazy(self) -> bool:
+    def _is_lazy(self) -> bool:
         """Before the first use this goes by the source, in which an eager function launches or declares a tensor."""
         return self._eager is None if self._settled else self._seems_lazy
 
@@ -165,13 +165,13 @@ class JITFunction(Handled):
         return not EagerFunction(self.func).runtime_parameters and "Kernel" not in self.func.__code__.co_names
 
     @functools.cached_property
-    def runtime_parameters(self) -> tuple[str, ...]:
+    def _runtime_parameters(self) -> tuple[str, ...]:
         """The parameters that go to the kernel object, in order. A lazy function has none."""
         from tilec.language.eager import EagerFunction
 
-        return () if self.is_lazy() else EagerFunction(self.func).runtime_parameters
+        return () if self._is_lazy() else EagerFunction(self.func).runtime_parameters
 
-    def named_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _named_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The values of a call by name. One that goes to `*args` is named by its position."""
         names = itertools.chain(self._positional_names, map(str, itertools.count(len(self._positional_names))))
         return dict(zip(names, args), **kwargs)

@@ -31,7 +31,8 @@ class JITKernel(Handled):
 
     `build` gives the binaries: the first at once, for `device` unless `target` names a chip, and any other variant
     when a call needs it. `asm`, `resources` and `remarks` describe the first. `target` may also be a function from a
-    device to its target. Kernels with equal `fingerprint`s behave alike.
+    device to its target. Kernels with equal `fingerprint`s behave alike. The constructor is tilec's own, and the
+    package's other modules use the private members too.
     """
 
     def __init__(
@@ -49,46 +50,46 @@ class JITKernel(Handled):
         self.signature = signature
         self.out_idx = list(out_idx)
         self.prim_func = prim_func
-        self.fingerprint = fingerprint or self.handle
+        self._fingerprint = fingerprint or self._handle
         self.tuning: AutotuneResult | None = None
         self.target = choose(device)
-        self.binder = Binder(signature, out_idx)
-        self.variants = Variants(self.binder, build)
+        self._binder = Binder(signature, out_idx)
+        self._variants = Variants(self._binder, build)
         self._spec = target
         try:
-            self.binary = self.variants.binary(self.target)
+            self.binary = self._variants.binary(self.target)
         except CompileError:
             # Where the CPU is only the default, a program that it refuses can still be inspected and simulated.
             if self._simulated_target() == self.target:
                 raise
             self.target = self._simulated_target()
-            self.binary = self.variants.binary(self.target)
-        self.call_described = Dispatcher(self.binder, self.variants, choose, self.target).call
+            self.binary = self._variants.binary(self.target)
+        self._call_described = Dispatcher(self._binder, self._variants, choose, self.target).call
 
     def __call__(self, *arguments: Any) -> Any:
         """Launches on the current stream. One output comes back bare, and any other number as a list."""
         if is_torch_tracing():
             from tilec.runtime.torch_tracing import call_kernel
 
-            return call_kernel(self.handle, arguments)
-        return self.launch(arguments)
+            return call_kernel(self._handle, arguments)
+        return self._launch(arguments)
 
-    def launch(self, arguments: tuple[Any, ...]) -> Any:
+    def _launch(self, arguments: tuple[Any, ...]) -> Any:
         """A call that `torch.compile` does not record."""
         try:
             key, values, stream = describe(arguments)
         except (RuntimeError, BufferError):
             # The full check names the argument that has no dense memory.
-            self.binder.bind(arguments)
+            self._binder.bind(arguments)
             raise
-        return self.call_described(arguments, key, values, stream)
+        return self._call_described(arguments, key, values, stream)
 
     def simulate(self, *arguments: Any, checks: bool = True) -> Any:
         """Runs the final GPU code on the CPU, with the arguments and results of a call.
 
         Without `checks` it is faster, and races go unnoticed. A kernel that names the CPU as its target runs natively.
         """
-        return simulate(self.binder, self.variants, self._simulated_target(), arguments, checks)
+        return simulate(self._binder, self._variants, self._simulated_target(), arguments, checks)
 
     def _simulated_target(self) -> Target:
         is_settled = callable(self._spec) or not runs_on_host(self.target)

@@ -37,14 +37,14 @@ def _variants(kernel: JITKernel, target: Target) -> Iterator[tuple[Mapping[int, 
     divisors = kernel.signature.divisors
     for general in dict.fromkeys([frozenset[int](), frozenset(divisors)]):
         try:
-            binary = kernel.variants.binary(target, general)
+            binary = kernel._variants.binary(target, general)
         except CompileError:
             if not general:
                 raise
             # The program demands an instruction that needs alignment, so it refuses such calls before export too.
             continue
         asm = {stage: code for stage, code in binary.asm.items() if stage not in ("tile", target.dialect)}
-        lowered = {index: kernel.binder.general_divisor(index) for index in general}
+        lowered = {index: kernel._binder.general_divisor(index) for index in general}
         yield {**divisors, **lowered}, dataclasses.replace(binary, asm=asm)
 
 

@@ -34,17 +34,17 @@ def concrete(value: Any) -> Any:
 
 def call(kernel: JITKernel, arguments: Sequence[Any]) -> Any:
     """Calls a kernel through its operator. The tensors may be fake."""
-    binder = kernel.binder
+    binder = kernel._binder
     # A bad call fails here as it would outside a graph, rather than against the operator's schema.
     _results(kernel, arguments, allocate=False)
     parameters = [binder.signature.parameters[index] for index in binder.inputs]
     types = tuple(_type_of(*pair, slot) for slot, pair in enumerate(zip(parameters, arguments)))
     with _lock:
-        if (kernel.fingerprint, types) not in _operators:
-            _operators[kernel.fingerprint, types] = _define(kernel, types)
+        if (kernel._fingerprint, types) not in _operators:
+            _operators[kernel._fingerprint, types] = _define(kernel, types)
     # A kernel has no derivative, so as outside a graph its results need no gradient.
     with torch.no_grad():
-        results = _operators[kernel.fingerprint, types](*(value for value in arguments if value is not None))
+        results = _operators[kernel._fingerprint, types](*(value for value in arguments if value is not None))
     return results if len(binder.outputs) == 1 else list(results or ())
 
 
@@ -60,7 +60,7 @@ def _type_of(parameter: Parameter, value: Any, slot: int) -> str | None:
 
 def _define(kernel: JITKernel, types: tuple[str | None, ...]) -> Any:
     # Compiled graphs are cached on disk under the names of their operators, so a name must follow the content.
-    digest = hashlib.sha256(repr((kernel.fingerprint, types)).encode()).hexdigest()[:16]
+    digest = hashlib.sha256(repr((kernel._fingerprint, types)).encode()).hexdigest()[:16]
     name = f"{re.sub(r'[^A-Za-z0-9]+', '_', kernel.signature.name).lstrip('_0123456789') or 'kernel'}_{digest}"
     count = len(kernel.out_idx)
     inputs = ", ".join(f"{type_} argument{slot}" for slot, type_ in enumerate(types) if type_)
@@ -73,7 +73,7 @@ def _define(kernel: JITKernel, types: tuple[str | None, ...]) -> Any:
         return results[0] if count == 1 else tuple(results) or None
 
     def run(*given: Any) -> Any:
-        results = kernel.launch(with_nones(given))
+        results = kernel._launch(with_nones(given))
         return results if count == 1 else as_returned(results)
 
     _library.define(f"{name}({inputs}) -> ({', '.join(['Tensor'] * count)})", tags=(torch.Tag.needs_exact_strides,))
@@ -96,7 +96,7 @@ def _stand_in(binder: Binder, index: int, value: Any) -> Any:
 
 def _results(kernel: JITKernel, arguments: Sequence[Any], allocate: bool = True) -> list[Any]:
     """Checks a call without touching memory, and gives empty tensors like its results."""
-    binder = kernel.binder
+    binder = kernel._binder
     binder.check_count(arguments)
     binding = binder.bind([_stand_in(binder, *pair) for pair in zip(binder.inputs, arguments)])
     device = next((value.device for value in arguments if isinstance(value, torch.Tensor)), None)

@@ -31,7 +31,7 @@ def _name_constant(value: Any) -> str:
 
 @torch.compiler.assume_constant_result
 def _is_lazy(handle: str) -> bool:
-    return bool(owner_of(handle).is_lazy())
+    return bool(owner_of(handle)._is_lazy())
 
 
 def _encode(value: Any) -> Any:
@@ -79,8 +79,8 @@ def _call(handle: str, encoded: Any) -> Any:
     kernel, (selecting, arguments) = owner_of(handle), _decode(encoded)
     if selecting is not None:
         function, (args, kwargs) = kernel, selecting
-        plain = getattr(function, "jit_function", function)
-        named, runtime = plain.named_arguments(args, kwargs), plain.runtime_parameters
+        plain = getattr(function, "_function", function)
+        named, runtime = plain._named_arguments(args, kwargs), plain._runtime_parameters
         # A run-time scalar selects nothing, so it stays symbolic.
         given = [
             value if name in runtime and not isinstance(value, torch.Tensor) else _for_compiler(value)

@@ -1,1 +1,3 @@
 """Passes that know no vendor."""
+
+__all__: list[str] = []

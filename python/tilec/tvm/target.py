@@ -7,6 +7,8 @@ from typing import Any
 from tilec import target as targets
 from tilec.runtime.devices import choose_target
 
+__all__ = ["Target"]
+
 
 def Target(target: Any = "auto") -> targets.Target:
     """tilec's own target of that name or description."""

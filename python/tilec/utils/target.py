@@ -6,6 +6,8 @@ from typing import Any
 
 from tilec.runtime.devices import choose_target
 
+__all__ = ["determine_target"]
+
 
 def determine_target(target: Any = "auto", return_object: bool = False) -> Any:
     """The target's name or, with `return_object`, the target. Either can be passed as `target=`."""

@@ -9,6 +9,8 @@ from typing import Any
 from tilec.dtypes import dtype
 from tilec.plan import Parameter
 
+__all__ = ["TensorSupplyType", "get_tensor_supply", "torch_assert_close"]
+
 
 class TensorSupplyType(enum.Enum):
     """What generated inputs hold. `Normal` has mean -1, and `Auto` is `Uniform` for floats of 16 bits or more."""

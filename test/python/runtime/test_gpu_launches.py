@@ -1,5 +1,8 @@
 """Streams, graphs, threads and errors, which only a real driver can show."""
 
+import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -106,3 +109,26 @@ def test_shared_memory_is_granted_up_to_the_limit():
 def test_a_driver_failure_carries_its_name():
     with pytest.raises(tilec.DriverError, match="cuModuleLoadData failed: CUDA_ERROR_INVALID_PTX"):
         scale_kernel([1], ptx=SCALE_PTX.replace("mul.rn", "nonsense"))(on_gpu(8), 1.0)
+
+
+STRAY_WRITE = """
+import tilec
+import tilec.language as T
+from tilec.backends.nvidia import launcher
+
+@T.prim_func
+def poke(address: T.ptr):
+    with T.Kernel(1, threads=32):
+        T.make_tensor(address, (32,))[T.get_thread_binding()] = 1
+
+tilec.compile(poke)(4096)
+launcher.synchronize(0, 0)
+"""
+
+
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+def test_compute_sanitizer_names_the_python_line(tmp_path):
+    (tmp_path / "poke.py").write_text(STRAY_WRITE)
+    command = ["compute-sanitizer", "--print-limit", "1", sys.executable, tmp_path / "poke.py"]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert "Invalid __global__ write" in run.stdout and "poke.py:9" in run.stdout, run.stdout + run.stderr

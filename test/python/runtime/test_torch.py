@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch._inductor import config as inductor_config
 from torch._subclasses import FakeTensorMode
 
 import harness
@@ -22,10 +23,11 @@ BACKENDS = [BACKEND] if harness.ON_GPU else [BACKEND, pytest.param("inductor", m
 
 
 @pytest.fixture(autouse=True)
-def _fresh_dynamo(monkeypatch):
-    # Inductor would start a pool of compiling processes for each test process.
-    monkeypatch.setattr("torch._inductor.config.compile_threads", 1)
+def _fresh_dynamo():
     torch.compiler.reset()
+    # Inductor would start a pool of compiling processes for each test process.
+    with inductor_config.patch(compile_threads=1):
+        yield
 
 
 def compiled(function, **options):
@@ -193,7 +195,7 @@ def test_an_operator_is_true_to_its_declaration():
     for kernel, arguments in [(make_shift_and_repeat(1, True), (x, x * 2, 3)), (accumulate.compile(), (x, x * 2))]:
         torch_ops.call(kernel, arguments)
         (operator,) = [
-            op for (key, types), op in torch_ops._operators.items() if key == kernel.fingerprint and all(types)
+            op for (key, types), op in torch_ops._operators.items() if key == kernel._fingerprint and all(types)
         ]
         torch.library.opcheck(operator, arguments, test_utils=("test_schema", "test_faketensor"))
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from tilec.dtypes import ELEMENTS, dtype
 
+__all__ = ["GROUP_CONFIG", "get_e_factor", "get_e_replicate_factor"]
+
 # For each dtype, how many elements of a group are kept, and how many it has.
 GROUP_CONFIG = {
     dtype(name): (1, 2) if element == "f32" else (2, 4) for name, element in ELEMENTS.items() if name != "bool"

@@ -10,6 +10,8 @@ from tilec.language.buffers import Buffer
 from tilec.language.layouts import Layout, shape_of
 from tilec.language.swizzles import make_linear_layout, swizzled_place
 
+__all__ = ["get_swizzle_layout", "make_mma_swizzle_layout"]
+
 
 def get_swizzle_layout(
     row_idx: Any, col_idx: Any, row_size: int, dtype: Any, swizzle_bytes: int | None = None
