@@ -23,6 +23,18 @@ __all__: list[str] = []
 
 def compile_module(text: str, target: Target, options: Options, divisors: Mapping[int, int]) -> Binary:
     """`divisors` overrides what the program assumes of its arguments, by index."""
+    binary = _compile(text, target, options, divisors)
+    if not _spilled_bytes(binary) or target.costly_switches <= options.disabled:
+        return binary
+    lean = dataclasses.replace(options, disabled=options.disabled | target.costly_switches)
+    return min(binary, _compile(text, target, lean, divisors), key=_spilled_bytes)
+
+
+def _spilled_bytes(binary: Binary) -> int:
+    return sum(each.spilled_bytes for each in binary.resources.values())
+
+
+def _compile(text: str, target: Target, options: Options, divisors: Mapping[int, int]) -> Binary:
     remarks: dict[tuple[str, int, str], None] = {}
 
     def keep_remark(location: ir.Location, message: str) -> None:

@@ -36,6 +36,8 @@ class Target(ABC):
     fewest_tiles_to_pair: ClassVar[int | None] = None
     # Whether a pipelined load may wait in registers, where it cannot go to shared memory asynchronously.
     prefetches_into_registers: ClassVar[bool] = False
+    # The `options.SWITCHES` that cost registers. A program that spills is compiled again without them.
+    costly_switches: ClassVar[frozenset[str]] = frozenset()
 
     @property
     def barrier_unit(self) -> int:

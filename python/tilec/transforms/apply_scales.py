@@ -14,10 +14,11 @@ from tilec.ir import scalars as s
 from tilec.ir.attributes import copy_attrs
 from tilec.ir.structure import Op
 from tilec.ir.types import BufferType
+from tilec.target import Target
 
 from .analysis.gemms import Gemm, Operand, Scales
 
-# The wide operands are made this much of K at a time, to spare shared memory.
+# The wide operands are made this much of K at a time to spare shared memory, or less where that is tight.
 _DEPTH = 64
 
 
@@ -35,9 +36,10 @@ def _scaled(kernel: Op, operand: Operand, scales: Scales, first: s.Int, depth: i
     return wide
 
 
-def apply_scales(kernel: Op, gemm: Gemm) -> Op:
+def apply_scales(kernel: Op, gemm: Gemm, target: Target) -> Op:
     """Builds the loop over K at the insertion point, and returns the gemm in it."""
-    depth = math.gcd(gemm.k, _DEPTH)
+    is_tight = 2 * (gemm.m + gemm.n) * _DEPTH >= target.shared_capacity // 2
+    depth = math.gcd(gemm.k, _DEPTH // 2 if is_tight else _DEPTH)
     with control.loop(0, gemm.k // depth) as step:
         first = s.mul(step, depth)
         a, b = (_scaled(kernel, *each, first, depth) for each in zip((gemm.a, gemm.b), gemm.scales))

@@ -22,7 +22,7 @@ from .analysis.channels import Dependences, clone_part
 from .analysis.effects import accesses_in
 from .analysis.footprint import registers_needed
 from .materialize_layouts import layout_of
-from .passes import kernel_pass
+from .passes import is_enabled, kernel_pass
 
 # What `registers_needed` leaves out: the operands of matrix instructions on their way from shared memory.
 _OPERAND_REGISTERS = 48
@@ -47,6 +47,8 @@ def _stores(fill: Op) -> list[Op]:
 
 def _refusal(fill: Op, budget: int) -> str | None:
     loop, (store, *others) = parent_of(fill), _stores(fill)
+    if not is_enabled(fill, "register_prefetch"):
+        return "'register_prefetch' is off, by request or because the kernel spills with it"
     if loop.name != "scf.for":
         return "it is under a condition"
     if others:

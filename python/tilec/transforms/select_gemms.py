@@ -67,7 +67,7 @@ def _select(kernel: Op, op: Op, target: Target) -> None:
         remark(op, f"this {gemm} applies its scales first, in bfloat16: {reasons}")
         with ir.InsertionPoint(op):
             _stage_operands(kernel, op, ("shared",))
-            plain = apply_scales(kernel, Gemm.of(op))
+            plain = apply_scales(kernel, Gemm.of(op), target)
         op.erase()
         _select(kernel, plain, target)
     else:

@@ -43,19 +43,32 @@ def assemble(module: ir.Module, target: Target) -> Binary:
             remark(functions[launch.entry], f"this program can only be simulated: {MISSING}")
         return Binary(target.name, {"llir": llir}, launches, {})
     llir = toolchain.run("opt", f"-mcpu={target.name}", *_OPTIMIZER_FLAGS, "-S", text=llir)
-    amdgcn, hsaco = _machine_code(toolchain, llir, target)
+    amdgcn = _machine_code(toolchain, llir, target)
+    hsaco = _link(toolchain, amdgcn, target)
     resources = {launch.entry: _resources(amdgcn, functions[launch.entry]) for launch in launches}
     return Binary(target.name, {"llir": llir, "amdgcn": amdgcn, "hsaco": hsaco}, launches, resources)
 
 
-def _machine_code(toolchain: Toolchain, llir: str, target: Target) -> tuple[str, bytes]:
+def _machine_code(toolchain: Toolchain, llir: str, target: Target) -> str:
+    """LLVM 22 hoists addresses out of a loop even if it must then spill them. A second try lets it sink them again."""
+    flags = f"-mcpu={target.name}", "-O3"
+    amdgcn = toolchain.run("llc", *flags, text=llir)
+    if not _scratch_bytes(amdgcn):
+        return amdgcn
+    return min(amdgcn, toolchain.run("llc", *flags, "-sink-insts-to-avoid-spills", text=llir), key=_scratch_bytes)
+
+
+def _scratch_bytes(amdgcn: str) -> int:
+    return sum(map(int, re.findall(r"\.private_segment_fixed_size: +(\d+)", amdgcn)))
+
+
+def _link(toolchain: Toolchain, amdgcn: str, target: Target) -> bytes:
     chip = f"-mcpu={target.name}"
-    amdgcn = toolchain.run("llc", chip, "-O3", text=llir)
     with tempfile.TemporaryDirectory(prefix="tilec-") as folder:
         unlinked, linked = Path(folder, "kernel.o"), Path(folder, "kernel.hsaco")
         toolchain.run("llvm-mc", f"-triple={_TRIPLE}", chip, "-filetype=obj", "-o", unlinked, text=amdgcn)
         toolchain.run("ld.lld", "-shared", "--no-undefined", unlinked, "-o", linked)
-        return amdgcn, linked.read_bytes()
+        return linked.read_bytes()
 
 
 def _resources(amdgcn: str, function: Op) -> KernelResources:
