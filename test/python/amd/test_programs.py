@@ -1,75 +1,108 @@
 """The portable examples and random programs, on each chip."""
 
-import os
+import re
 import runpy
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 
-from amd.launching import CHIPS, full, needs_llvm, sampled
+import tilec
+from amd.launching import CHIPS, WAVE_SIZES, disassembly, full, needs_llvm, sampled
 from fuzz.campaign import describe, try_seed
-from test_examples import CASES
+from portable import DEFAULTS, EXAMPLES, VARIANTS, name_of
+from products import remarks_of
+from tilec.backends.amd.target import AmdTarget
+from tilec.backends.amd.toolchain import find_toolchain
 
-EXAMPLES = Path(__file__).parents[3] / "examples"
-NVIDIA_ONLY = ("gemm_specialized",)
-FOUR_BIT_CASES = [("gemm_fp4", {}), ("moe_expert_fp4", {})]
+BY_DEFAULT = {
+    ("attention", "gfx942"),
+    ("gemm_fp4", "gfx950"),
+    ("gemm_int4_weights", "gfx1201"),
+    ("softmax", "gfx90a"),
+    ("top_k", "gfx1100"),
+}
 # The default tiles of these functions need more than 64 KiB of shared memory.
-SMALLER_TILES = {
+LESS_SHARED_MEMORY = {
     "matmul_sparse": {"block_K": 64},
     "mla_decoding": {"block_N": 32},
     "attention_backward": {"block_N": 64, "block_M": 32},
 }
-BY_DEFAULT = {("attention", "gfx942"), ("gemm_int4_weights", "gfx1201"), ("softmax", "gfx90a"), ("top_k", "gfx1100")}
+# Those of these need more than the 256 registers that a thread has on RDNA.
+FEWER_REGISTERS = {"matmul_fp8": {"block_N": 128}, "linear_attention": {"chunk": 32}}
 
 
 @pytest.fixture
 def load(monkeypatch):
     """A jitted function remembers its kernels, so each chip needs fresh copies of the examples."""
-    names = [path.stem for path in EXAMPLES.glob("*.py")]
 
     def load_for(chip, example):
         monkeypatch.setenv("TILEC_TARGET", chip)
-        for name in names:
+        for name in EXAMPLES:
             monkeypatch.delitem(sys.modules, name, raising=False)
         return runpy.run_module(example)
 
     yield load_for
-    for name in names:
+    for name in EXAMPLES:
         sys.modules.pop(name, None)
 
 
 def every_run():
-    """Each case goes to one chip, in turn. `TILEC_TEST_EVERY_CHIP=1` sends it to all."""
-    cases = [case for case in CASES if case[0] not in NVIDIA_ONLY] + FOUR_BIT_CASES
-    for example, chip in sorted(BY_DEFAULT):
-        yield pytest.param(example, {}, chip, id=f"{example}-{chip}")
-    for number, (example, options) in enumerate(cases):
-        for chip in CHIPS if os.environ.get("TILEC_TEST_EVERY_CHIP") else [CHIPS[number % len(CHIPS)]]:
-            yield pytest.param(example, options, chip, id=f"{example}-{number}-{chip}", marks=pytest.mark.full)
+    """Each example goes to every chip, and each of its variants to one, in turn."""
+    runs = [(*case, chip) for case in DEFAULTS for chip in CHIPS]
+    for example, options, chip in runs + [(*case, CHIPS[n % len(CHIPS)]) for n, case in enumerate(VARIANTS)]:
+        marks = () if (example, chip) in BY_DEFAULT and not options else pytest.mark.full
+        yield pytest.param(example, options, chip, id=f"{name_of(example, options)}-{chip}", marks=marks)
+
+
+def assert_good_machine_code(kernel, chip, folder):
+    unit = "mfma" if WAVE_SIZES[chip] == 64 else "wmma"
+    assert set(re.findall(r"v_(mfma|wmma)", disassembly(kernel, folder))) == (
+        {unit} if "tile.gemm" in kernel.asm["tile"] else set()
+    )
+    assert "no matrix instruction" not in remarks_of(kernel)
+    assert not any(each.local_bytes for each in kernel.resources.values()), kernel.resources
 
 
 @pytest.mark.parametrize(("example", "options", "chip"), list(every_run()))
-def test_example_matches_pytorch(example, options, chip, load):
+def test_example_matches_pytorch_with_no_scratch_memory(example, options, chip, load, tmp_path):
+    kernels = []
+
     def simulate(function, *args, **kwargs):
-        kwargs |= SMALLER_TILES.get(function.__name__, {}) if chip != "gfx950" else {}
-        assert function.compile(*args, **kwargs).target.name == chip
+        kwargs |= LESS_SHARED_MEMORY.get(function.__name__, {}) if chip != "gfx950" else {}
+        kwargs |= FEWER_REGISTERS.get(function.__name__, {}) if WAVE_SIZES[chip] == 32 else {}
+        if (function.__name__, chip, options.get("dim")) == ("attention", "gfx1100", 128):
+            kwargs["block_N"] = 64
+        kernels.append(function.compile(*args, **kwargs))
         return function.simulate(*args, **kwargs)
 
     load(chip, example)["check"](simulate, **options)
+    assert {kernel.target.name for kernel in kernels} == {chip}
+    for kernel in kernels if find_toolchain() else ():
+        assert_good_machine_code(kernel, chip, tmp_path)
 
 
 @needs_llvm
 @pytest.mark.parametrize("chip", sampled("gfx1100"))
-def test_gemm_and_attention_use_no_scratch_memory(chip, load):
+def test_a_large_gemm_and_attention_miss_no_fast_path(chip, load, tmp_path):
     A, Q = torch.empty(4096, 4096, dtype=torch.float16), torch.empty(2, 4096, 8, 64, dtype=torch.bfloat16)
     for kernel in (
-        load(chip, "gemm")["matmul"].compile(A, A),
+        load(chip, "gemm")["matmul"].compile(A, A, block_N=128 if chip == "gfx1100" else 256),
         load(chip, "attention")["attention"].compile(Q, Q, Q, True),
     ):
-        assert [(each.local_bytes, each.spilled_bytes) for each in kernel.resources.values()] == [(0, 0)]
+        assert_good_machine_code(kernel, chip, tmp_path)
         assert not kernel.remarks
+
+
+@needs_llvm
+@pytest.mark.full
+def test_loads_stop_running_ahead_where_that_would_spill(load, monkeypatch):
+    A, B = torch.empty(200, 136, dtype=torch.float16), torch.empty(136, 264, dtype=torch.float16)
+    program = load("gfx1100", "gemm")["matmul"].get_tir(A, B)
+    remarks = remarks_of(tilec.compile(program))
+    assert "the kernel spills with it" in remarks and "scratch memory" not in remarks
+    monkeypatch.setattr(AmdTarget, "costly_switches", frozenset())
+    assert "scratch memory" in remarks_of(tilec.compile(program))
 
 
 @pytest.mark.parametrize("seeds", [range(2), full(range(2, 12))], ids=["few", "more"])

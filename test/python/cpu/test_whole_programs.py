@@ -6,7 +6,7 @@ import pytest
 
 import tilec
 from fuzz.campaign import describe, try_seed
-from test_examples import CASES, HOPPER_ONLY
+from portable import DEFAULTS, VARIANTS, name_of
 
 
 def _on_poisoned_outputs(function, *args, **options):
@@ -15,16 +15,10 @@ def _on_poisoned_outputs(function, *args, **options):
     return function.simulate(*args, **options)
 
 
-def _every_run():
-    seen = set()
-    for example, options in CASES:
-        name = "-".join([example, *(f"{key}={value}" for key, value in options.items())])
-        if example not in HOPPER_ONLY:
-            yield pytest.param(example, options, id=name, marks=[pytest.mark.full] * (example in seen))
-        seen.add(example)
-
-
-@pytest.mark.parametrize(("example", "options"), list(_every_run()))
+@pytest.mark.parametrize(
+    ("example", "options"),
+    [pytest.param(*case, id=name_of(*case), marks=[pytest.mark.full] * bool(case[1])) for case in DEFAULTS + VARIANTS],
+)
 def test_example_matches_pytorch(example, options):
     runpy.run_module(example)["check"](_on_poisoned_outputs, **options)
 
