@@ -1,7 +1,9 @@
 """Plain gemms on sm_100a and sm_120a: every type and form, pairs of blocks, 4-bit floats and block scales."""
 
+import importlib
 import re
 import runpy
+from pathlib import Path
 
 import pytest
 import torch
@@ -129,6 +131,12 @@ def test_each_switch_keeps_the_result(off):
     assert bool(products_in(check_gemm("sm_100a", "float16", off=off))) == (off != "tcgen05")
 
 
+@pytest.mark.parametrize("off", [pytest.param("", id="paired"), pytest.param("block_pairs", marks=full)])
+def test_each_version_of_the_accumulator_is_used_again(off):
+    """Five tiles or more for each block take both versions through both phases of their barriers."""
+    check_gemm("sm_100a", "float16", tile=(128, 32, 16), tiles=(10, 3), off=off)
+
+
 def test_an_odd_number_of_row_tiles_is_not_paired():
     kernel = check_gemm("sm_100a", "float16", tiles=(3, 2))
     assert products_in(kernel) == {("cta_group::1", "f16", "SS")} and "do not come in twos" in remarks_of(kernel)
@@ -189,7 +197,7 @@ def test_four_bit_floats_off_the_fast_path(target, options):
 
 @pytest.mark.parametrize("target", ["sm_100a", "sm_120a"])
 def test_a_k_that_breaks_the_granularity_is_refused(target):
-    with pytest.raises(tilec.CompileError, match="K must be a multiple of 32 in a gemm of 4-bit floats .* it is 48"):
+    with pytest.raises(tilec.CompileError, match=r"K must be a multiple of 32 in a gemm of 4-bit floats .* it is 48"):
         check_gemm(target, FP4, tile=(64, 16, 48))
 
 
@@ -297,16 +305,24 @@ def test_quantizing_loses_less_than_one_step_of_each_block(format):
 
 
 def example_cases():
-    """Each of Blackwell's own examples, then the portable ones. sm_120a has less shared memory than their tiles take."""
+    """Each of Blackwell's own examples, then the portable ones. sm_120a has less shared memory than their tiles take.
+
+    The simulator keeps three clusters resident, so the sizes named here give a block three tiles or more.
+    """
     yield "gemm_tensor_memory", "sm_100a", {"kernel": "persistent", "pairs": 2}, True
     yield from (("gemm_tensor_memory", "sm_100a", {"kernel": each}, False) for each in ("one block", "two blocks"))
     for target in ("sm_100a", "sm_120a"):
-        yield "moe_expert_fp4", target, {}, target == "sm_100a"
-        yield from (("gemm_fp4", target, {"A_dtype": each}, False) for each in (FP4, FP8))
+        rows = {"M": 900} if target == "sm_100a" else {}
+        yield "moe_expert_fp4", target, {"tokens": 400}, False
+        yield from (("gemm_fp4", target, {"A_dtype": each, **rows}, False) for each in (FP4, FP8))
         for format in FORMATS:
-            yield "gemm_block_scaled", target, {"format": format}, (format, target) == ("nvfp4", "sm_100a")
-    yield "attention", "sm_100a", {"batch": 2, "q_len": 300, "heads": 1, "kv_heads": 1, "dim": 128}, True
-    yield "gemm", "sm_100a", {}, True
+            yield "gemm_block_scaled", target, {"format": format, **rows}, (format, target) == ("nvfp4", "sm_100a")
+    yield "attention", "sm_100a", {"q_len": 300, "heads": 3, "kv_heads": 1, "dim": 128}, False
+    yield "attention", "sm_100a", {"causal": False}, True
+    # Tensor memory has room for only one of these two gemms.
+    yield "attention", "sm_100a", {"block_M": 192, "threads": 384}, False
+    yield "gemm", "sm_100a", {"M": 900, "K": 328}, False
+    yield "gemm", "sm_120a", {"M": 400, "K": 328, "block_N": 128, "stages": 3}, False
     for example, smaller in PORTABLE.items():
         yield example, "sm_100a", {}, False
         yield example, "sm_120a", smaller, False
@@ -360,3 +376,16 @@ def test_hopper_widens_the_operands_of_an_example(example, options, monkeypatch)
 
     monkeypatch.setenv("TILEC_TARGET", "sm_90a")
     runpy.run_module(example)["check"](run_widened, **options)
+
+
+@full
+@pytest.mark.parametrize("family", ["attention", "attention_backward", "bandwidth", "gemm", "gemm_fp8", "gemm_int4"])
+def test_each_tuning_of_a_benchmark_compiles_without_spills(family, monkeypatch):
+    monkeypatch.setenv("TILEC_TARGET", "sm_100a")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    contests = importlib.import_module(f"families.{family}").contests()
+    for contest in {(each.kernel, str(each.tunings)): each for each in contests}.values():
+        module, name = contest.kernel.split(".")
+        function, tensors = runpy.run_module(module)[name], [torch.empty(s, dtype=d) for s, d in contest.shapes]
+        for tuning in contest.tunings:
+            assert_no_spills(function.compile(*tensors, **contest.options | tuning))

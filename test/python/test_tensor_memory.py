@@ -12,6 +12,7 @@ from products import assert_product, matrix, stored
 from sim.launching import run
 from test_blackwell import FP8, assert_no_spills, products_in, run_anywhere, scaled_operand
 from tilec.errors import MemoryAccessError, RaceError
+from tilec.layout import make_tcgen05mma_swizzled_layout
 
 full = pytest.mark.full
 
@@ -84,6 +85,7 @@ def test_a_gemm_into_tensor_memory_ends_before_the_next_statement():
         with T.Kernel(1, threads=256):
             a, b = T.alloc_shared((128, 64), "float16"), T.alloc_shared((64, 64), "float16")
             total, signal = T.alloc_tmem((2, 128, 96), "float32"), T.alloc_barrier(1)
+            T.annotate_layout({a: make_tcgen05mma_swizzled_layout(a, continuity=32)})
             T.fill(total[1, :, 32:], 3)
             for k in T.Pipelined(3, num_stages=2):
                 T.copy(A[0, k * 64], a)
@@ -226,6 +228,25 @@ def test_each_cluster_is_run_or_taken_over_once(target, blocks):
         compiled(count, "sm_90a").asm["ptx"]
 
 
+@pytest.mark.parametrize(("cluster", "order"), [((2, 1), "row"), pytest.param((1, 2), "column", marks=full)], ids=str)
+def test_a_swizzle_moves_clusters_as_units(cluster, order):
+    @T.prim_func
+    def note(Ranks: T.Tensor((6, 6), "int32"), Firsts: T.Tensor((6, 6), "int32")):
+        with T.ClusterKernel(6, 6, cluster_dims=cluster, threads=32) as (bx, by):
+            own, other, rank = T.alloc_shared(1, "int32"), T.alloc_shared(1, "int32"), T.block_rank_in_cluster()
+            T.use_swizzle(2, order=order)
+            T.fill(own, 6 * by + bx)
+            T.copy_cluster(own, other, dst_block=rank ^ 1)
+            T.cluster_sync()
+            Ranks[by, bx] = rank
+            Firsts[by, bx] = own[0] if rank == 0 else other[0]
+
+    ranks, firsts = poisoned((2, 6, 6), "int32")
+    call(compiled(note), ranks, firsts)
+    blocks, step = torch.arange(36).reshape(6, 6), 1 if cluster[0] == 2 else 6
+    assert (ranks == blocks // step % 2).all() and (firsts == blocks - ranks * step).all()
+
+
 def program_with(body, cluster=1, grid=2, threads=128):
     @T.prim_func
     def program(C: T.Tensor((128, 64), "float32")):
@@ -288,10 +309,9 @@ def test_the_simulator_reports_a_read_before_the_commit():
 
 
 def test_the_simulator_reports_a_use_after_release():
-
     body = """tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%smem], 32;
     ld.shared.b32 %r1, [%smem];
     tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r1, 32;
     tcgen05.ld.sync.aligned.32x32b.x1.b32 {%r2}, [%r1];"""
-    with pytest.raises(MemoryAccessError, match="column 480 .* is used after its release"):
+    with pytest.raises(MemoryAccessError, match=r"column 480 .* is used after its release"):
         run(body, {}, shared=16)

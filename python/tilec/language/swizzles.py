@@ -73,6 +73,11 @@ def make_wgmma_swizzled_layout(buffer: Buffer, continuity: int | None = None, k_
     return _panels(buffer, width) if width else make_linear_layout(buffer)
 
 
+def make_tcgen05mma_swizzled_layout(buffer: Buffer, continuity: int | None = None, k_major: bool = True) -> Layout:
+    """Blackwell's gemms read the same swizzles as Hopper's."""
+    return make_wgmma_swizzled_layout(buffer, continuity, k_major)
+
+
 def make_fully_replicated_layout_fragment(buffer: Buffer, threads: int) -> Fragment:
     """Gives each of `threads` threads every element."""
     shape = shape_of(buffer, "a replicated layout")

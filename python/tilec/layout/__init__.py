@@ -15,6 +15,7 @@ __all__ = [
     "make_linear_layout",
     "make_quarter_bank_swizzled_layout",
     "make_swizzled_layout",
+    "make_tcgen05mma_swizzled_layout",
     "make_wgmma_swizzled_layout",
 ]
 

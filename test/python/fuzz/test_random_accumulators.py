@@ -75,9 +75,8 @@ class Writer:
         index, outer = f"k{len(self.lines)}", next(filter(None, reversed(self.indices)), "n")
         if is_loop:
             trips = self.pick(1, 3, 5, "n", "n", "bx % 3") if not any(self.indices) else self.pick(2, outer)
-            self.emit(
-                f"for {index} in {self.pick(*(f'T.Pipelined({trips}, num_stages={n})' for n in (1, 2, 2, 3)), f'T.serial({trips})')}:"
-            )
+            loops = [*(f"T.Pipelined({trips}, num_stages={n})" for n in (1, 2, 2, 3)), f"T.serial({trips})"]
+            self.emit(f"for {index} in {self.pick(*loops)}:")
         else:
             self.emit(f"if {self.pick(f'{outer} % 2 == 0', 'n > 2', 'bx < 4', 'ina[bx, 0, 0, 0] > 0')}:")
         self.indices.append(index if is_loop else "")

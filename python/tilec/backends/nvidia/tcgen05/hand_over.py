@@ -250,7 +250,7 @@ def _issue_from_role(kernel: Op, issued: list[Op], producer: Op, target: Target)
 
 
 def _widen_budget(kernel: Op, consumer: Op, producer: Op, target: Target) -> None:
-    """The issuer keeps descriptors in registers, so it gets what the threads can spare, unless the program has chosen."""
+    """The issuer keeps descriptors in registers, so it gets what the threads can spare, unless the program chose."""
     if "registers" not in producer.attributes or any(f"{role}_registers" in kernel.attributes for role in _ROLES):
         return
     users, blocks = consumer.end.value, get_attr(kernel, "min_blocks_per_sm", 1)
