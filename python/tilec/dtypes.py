@@ -137,6 +137,13 @@ class dtype(str):
         return np.dtype(getattr(ml_dtypes, name, name))
 
 
+def integer_range(type_: dtype) -> tuple[int, int]:
+    """The least and the greatest value of an integer type, or of bool."""
+    if type_.is_signed:
+        return -(1 << (type_.bits - 1)), (1 << (type_.bits - 1)) - 1
+    return 0, 1 if type_ == "bool" else (1 << type_.bits) - 1
+
+
 def __getattr__(name: str) -> Any:
     if name != "_TORCH_DTYPE_TO_STR":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

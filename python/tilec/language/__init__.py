@@ -22,6 +22,11 @@ from .clusters import (
 )
 from .copies import async_copy, clear, copy, fill, im2col, transpose
 from .debugging import device_assert, print
+from .directives import (
+    annotate_compile_flags, annotate_l2_hit_ratio, annotate_layout, annotate_pass_configs, annotate_restrict_buffers,
+    annotate_safe_value, assume, evaluate, use_swizzle,
+)
+from .dot_products import dp4a
 from .external import call_extern
 from .flow import thread_return
 from .frame import macro
@@ -35,15 +40,12 @@ from .functions import (
 )
 from .grids import pdl_sync, pdl_trigger, sync_grid
 from .launches import (
-    Kernel, annotate_compile_flags, annotate_consumer_reg_alloc, annotate_l2_hit_ratio, annotate_layout,
-    annotate_min_blocks_per_sm, annotate_pass_configs, annotate_producer_reg_dealloc, annotate_restrict_buffers,
-    annotate_safe_value, assume, disable_warp_group_reg_alloc, evaluate, get_block_binding, get_block_bindings,
-    get_block_extent, get_block_extents, get_thread_binding, get_thread_bindings, get_thread_extent,
-    get_thread_extents, thread_binding, use_swizzle, ws,
+    Kernel, get_block_binding, get_block_bindings, get_block_extent, get_block_extents, get_thread_binding,
+    get_thread_bindings, get_thread_extent, get_thread_extents, thread_binding, ws,
 )
 from .layouts import Fragment, Layout
 from .loops import Parallel, Persistent, Pipelined, grid, index_to_coordinates, serial, unroll, vectorized
-from .matrices import GemmWarpPolicy, dp4a, gemm, gemm_sp, wgmma_gemm, wgmma_gemm_sp
+from .matrices import GemmWarpPolicy, gemm, gemm_sp, wgmma_gemm, wgmma_gemm_sp
 from .options import WSID
 from .program import PrimFunc, prim_func
 from .randomness import rng_init, rng_rand, rng_rand_float
@@ -52,6 +54,10 @@ from .reductions import (
     cummax, cumsum, reduce_absmax, reduce_abssum, reduce_bitand, reduce_bitor, reduce_bitxor, reduce_max,
     reduce_min, reduce_sum,
 )
+from .registers import (
+    annotate_consumer_reg_alloc, annotate_min_blocks_per_sm, annotate_producer_reg_dealloc, dec_max_nreg,
+    disable_warp_group_reg_alloc, inc_max_nreg, set_max_nreg,
+)
 from .rounding import ieee_add, ieee_fdiv, ieee_fmaf, ieee_frcp, ieee_fsqrt, ieee_mul, ieee_sub
 from .scaled_gemms import (
     gemm_blockscaled, mma_gemm_blockscaled, tcgen05_cp_warpx4, tcgen05_gemm_blockscaled, tcgen05_sf_warp_transpose,
@@ -59,9 +65,8 @@ from .scaled_gemms import (
 from .scheduler import PersistentTileScheduler
 from .schedules import WSPipeline, WSRole, WSSchedule, WSScope, WSSync, annotate_ws_schedule, ws_op
 from .synchronization import (
-    alloc_barrier, cp_async_barrier_noinc, dec_max_nreg, fence_proxy_async, inc_max_nreg, mbarrier_arrive,
-    mbarrier_arrive_expect_tx, mbarrier_expect_tx, mbarrier_wait_parity, named_barrier_arrive, set_max_nreg,
-    sync_threads, alloc_cluster_barrier,
+    alloc_barrier, alloc_cluster_barrier, cp_async_barrier_noinc, fence_proxy_async, mbarrier_arrive,
+    mbarrier_arrive_expect_tx, mbarrier_expect_tx, mbarrier_wait_parity, named_barrier_arrive, sync_threads,
 )
 from .tensor_memory import (
     deallocate_tmem, tcgen05_after_thread_sync, tcgen05_before_thread_sync, tcgen05_gemm, tcgen05_mma_arrive,

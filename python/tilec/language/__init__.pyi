@@ -84,15 +84,15 @@ from tilec.language.reducers import alloc_reducer as alloc_reducer
 from tilec.language.allocation import alloc_shared as alloc_shared
 from tilec.language.allocation import alloc_tmem as alloc_tmem
 from tilec.language.allocation import alloc_var as alloc_var
-from tilec.language.launches import annotate_compile_flags as annotate_compile_flags
-from tilec.language.launches import annotate_consumer_reg_alloc as annotate_consumer_reg_alloc
-from tilec.language.launches import annotate_l2_hit_ratio as annotate_l2_hit_ratio
-from tilec.language.launches import annotate_layout as annotate_layout
-from tilec.language.launches import annotate_min_blocks_per_sm as annotate_min_blocks_per_sm
-from tilec.language.launches import annotate_pass_configs as annotate_pass_configs
-from tilec.language.launches import annotate_producer_reg_dealloc as annotate_producer_reg_dealloc
-from tilec.language.launches import annotate_restrict_buffers as annotate_restrict_buffers
-from tilec.language.launches import annotate_safe_value as annotate_safe_value
+from tilec.language.directives import annotate_compile_flags as annotate_compile_flags
+from tilec.language.registers import annotate_consumer_reg_alloc as annotate_consumer_reg_alloc
+from tilec.language.directives import annotate_l2_hit_ratio as annotate_l2_hit_ratio
+from tilec.language.directives import annotate_layout as annotate_layout
+from tilec.language.registers import annotate_min_blocks_per_sm as annotate_min_blocks_per_sm
+from tilec.language.directives import annotate_pass_configs as annotate_pass_configs
+from tilec.language.registers import annotate_producer_reg_dealloc as annotate_producer_reg_dealloc
+from tilec.language.directives import annotate_restrict_buffers as annotate_restrict_buffers
+from tilec.language.directives import annotate_safe_value as annotate_safe_value
 from tilec.language.schedules import annotate_ws_schedule as annotate_ws_schedule
 from tilec.language.functions import any_of as any_of
 from tilec.language.votes import any_sync as any_sync
@@ -100,7 +100,7 @@ def asin(x: Scalar, dtype: Any = None) -> Expr:
     """The function asin, in the dtype of `x`. An integer becomes float32 first."""
 def asinh(x: Scalar, dtype: Any = None) -> Expr:
     """The function asinh, in the dtype of `x`. An integer becomes float32 first."""
-from tilec.language.launches import assume as assume
+from tilec.language.directives import assume as assume
 from tilec.language.copies import async_copy as async_copy
 def atan(x: Scalar, dtype: Any = None) -> Expr:
     """The function atan, in the dtype of `x`. An integer becomes float32 first."""
@@ -167,17 +167,17 @@ from tilec.language.synchronization import cp_async_barrier_noinc as cp_async_ba
 from tilec.language.reductions import cummax as cummax
 from tilec.language.reductions import cumsum as cumsum
 from tilec.language.tensor_memory import deallocate_tmem as deallocate_tmem
-from tilec.language.synchronization import dec_max_nreg as dec_max_nreg
+from tilec.language.registers import dec_max_nreg as dec_max_nreg
 from tilec.language.debugging import device_assert as device_assert
-from tilec.language.launches import disable_warp_group_reg_alloc as disable_warp_group_reg_alloc
+from tilec.language.registers import disable_warp_group_reg_alloc as disable_warp_group_reg_alloc
 double: dtype
-from tilec.language.matrices import dp4a as dp4a
+from tilec.language.dot_products import dp4a as dp4a
 from tilec import dtypes as dtypes
 from tilec.language.parameters import dynamic as dynamic
 from tilec.language.allocation import empty as empty
 def erf(x: Scalar, dtype: Any = None) -> Expr:
     """The function erf, in the dtype of `x`. An integer becomes float32 first."""
-from tilec.language.launches import evaluate as evaluate
+from tilec.language.directives import evaluate as evaluate
 def exp(x: Scalar, dtype: Any = None) -> Expr:
     """The function exp, in the dtype of `x`. An integer becomes float32 first."""
 from tilec.language.functions import exp10 as exp10
@@ -243,7 +243,7 @@ from tilec.language.rounding import ieee_mul as ieee_mul
 from tilec.language.rounding import ieee_sub as ieee_sub
 from tilec.language.arithmetic import if_then_else as if_then_else
 from tilec.language.copies import im2col as im2col
-from tilec.language.synchronization import inc_max_nreg as inc_max_nreg
+from tilec.language.registers import inc_max_nreg as inc_max_nreg
 from tilec.language.loops import index_to_coordinates as index_to_coordinates
 from tilec.language.functions import infinity as infinity
 int: dtype
@@ -291,7 +291,7 @@ def nearbyint(x: Scalar, dtype: Any = None) -> Expr:
     """Rounds to a whole number as C's nearbyint does, keeping the dtype."""
 def nextafter(x: Scalar, y: Scalar, dtype: Any = None) -> Expr:
     """C's nextafter, in the common dtype of `x` and `y`."""
-from tilec.language.launches import disable_warp_group_reg_alloc as no_set_max_nreg
+from tilec.language.registers import disable_warp_group_reg_alloc as no_set_max_nreg
 from tilec.language.loops import Parallel as parallel
 from tilec.language.grids import pdl_sync as pdl_sync
 from tilec.language.grids import pdl_trigger as pdl_trigger
@@ -330,7 +330,7 @@ from tilec.language.functions import round as round
 def rsqrt(x: Scalar, dtype: Any = None) -> Expr:
     """The function rsqrt, in the dtype of `x`. An integer becomes float32 first."""
 from tilec.language.loops import serial as serial
-from tilec.language.synchronization import set_max_nreg as set_max_nreg
+from tilec.language.registers import set_max_nreg as set_max_nreg
 from tilec.language.warps import shfl_down as shfl_down
 from tilec.language.warps import shfl_sync as shfl_sync
 from tilec.language.warps import shfl_up as shfl_up
@@ -389,7 +389,7 @@ uint4: dtype
 uint64: dtype
 uint8: dtype
 from tilec.language.loops import unroll as unroll
-from tilec.language.launches import use_swizzle as use_swizzle
+from tilec.language.directives import use_swizzle as use_swizzle
 from tilec.language.loops import vectorized as vectorized
 from tilec.language.allocation import view as view
 from tilec.language.transfers import wait_wgmma as wait_wgmma

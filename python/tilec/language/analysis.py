@@ -6,9 +6,10 @@ import math
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
+from tilec.dtypes import integer_range
 from tilec.plan import OPERATORS, HostExpr
 
-from .arithmetic import as_expr, as_integer, binary, cast, integer_range
+from .arithmetic import as_expr, as_integer, binary, cast
 from .expr import BOOL, INT64, UNBOUNDED, Call, Const, Expr, Index, Load, Symbol, Value
 
 Bounds = tuple[float, float]

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilec import dtypes
+from tilec.dtypes import integer_range
 from tilec.plan import OPERATORS
 
 from .expr import BOOL, DIVISIONS, FLOAT32, INT32, INT64, Call, Const, Expr, Reference, Scalar, Value
@@ -46,12 +47,6 @@ def _lanewise(function: Callable[..., Expr], *operands: Scalar) -> Expr | None:
     from .vectors import lanewise
 
     return lanewise(function, *operands)
-
-
-def integer_range(dtype: dtypes.dtype) -> tuple[int, int]:
-    if dtype.is_signed:
-        return -(1 << (dtype.bits - 1)), (1 << (dtype.bits - 1)) - 1
-    return 0, 1 if dtype == BOOL else (1 << dtype.bits) - 1
 
 
 def _fits(value: int, dtype: dtypes.dtype) -> bool:

@@ -11,8 +11,10 @@ from typing import Any
 
 import ml_dtypes
 
+from tilec.dtypes import integer_range
+
 from . import arithmetic
-from .arithmetic import absolute, as_expr, as_float, binary, ceildiv, fold, integer_range, promote, scalar_dtype, truth
+from .arithmetic import absolute, as_expr, as_float, binary, ceildiv, fold, promote, scalar_dtype, truth
 from .buffers import as_region
 from .expr import Call, Const, Expr, Scalar
 from .options import one_of

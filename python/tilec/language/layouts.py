@@ -209,7 +209,7 @@ class _Inverse(Layout):
         return self._layout
 
     @cached_property
-    def table(self) -> TileLayout:
+    def table(self) -> TileLayout:  # type: ignore[override]
         if self._layout.table.table.size != self._layout.table.size:
             raise error("the inverse of a layout with holes or replicas cannot lay out a buffer")
         return TileLayout(self.shape, np.argsort(self._layout.table.table.ravel()))

@@ -9,13 +9,12 @@ from typing import Any
 from tilec._mlir.dialects import tile
 from tilec.cuda.intrinsics.sparse_layout import get_e_factor
 from tilec.ir.attributes import enum_attr, set_attr
-from tilec.ir.types import is_narrow_float, parse_type
+from tilec.ir.types import is_narrow_float
 
-from .analysis import at_most
 from .arithmetic import as_constant, truth
-from .buffers import Buffer, Region, as_region
+from .buffers import Region, as_region
 from .emission import emit
-from .expr import INT32, Const, Scalar, Value
+from .expr import Const, Scalar
 from .options import Annotations, merged
 from .positions import error
 from .synchronization import mbarrier_operands
@@ -128,7 +127,7 @@ def gemm(
     in_kernel("T.gemm")
     exact = not merged("T.gemm", annotations, allow_tf32=allow_tf32)["allow_tf32"]
     _check_k_pack(k_pack)
-    flags = {"transpose_a": bool(transpose_A), "transpose_b": bool(transpose_B), "exact": exact}
+    flags: dict[str, Any] = {"transpose_a": bool(transpose_A), "transpose_b": bool(transpose_B), "exact": exact}
     accumulator = build_gemm("T.gemm", (A, B, C), policy, clear_accum, ("fragment", "tmem"), **flags)
     if mbar is not None:
         if accumulator.buffer.space != "tmem":
@@ -150,7 +149,7 @@ def wgmma_gemm(
     """Starts a gemm. Its operands may not be touched before the `T.wait_wgmma` that covers it."""
     _, launch = in_kernel("T.wgmma_gemm")
     merged("T.wgmma_gemm", annotations)
-    flags = {"transpose_a": bool(transpose_A), "transpose_b": bool(transpose_B), "asynchronous": True}
+    flags: dict[str, Any] = {"transpose_a": bool(transpose_A), "transpose_b": bool(transpose_B), "asynchronous": True}
     accumulator = build_gemm("T.wgmma_gemm", (A, B, C), policy, clear_accum, **flags)
     launch.in_flight.setdefault("tile.gemm_wait", []).append(accumulator.buffer.root)
 
@@ -201,28 +200,5 @@ def wgmma_gemm_sp(
     launch.in_flight.setdefault("tile.gemm_wait", []).append(accumulator.buffer.root)
 
 
-def _transpositions(a: bool, metadata: bool, b: bool) -> dict[str, bool]:
+def _transpositions(a: bool, metadata: bool, b: bool) -> dict[str, Any]:
     return {"transpose_a": bool(a), "transpose_metadata": bool(metadata), "transpose_b": bool(b)}
-
-
-def _run_of(operand: Any, role: str, dtype: str, length: int) -> tuple[Buffer, list[list[Any]]]:
-    """The indices of `length` neighbouring elements, which an operand names by the first or as a whole."""
-    region = as_region(operand, f"{role} of T.dp4a").evaluated()
-    if region.dtype != dtype:
-        raise error(f"{role} of T.dp4a must be {dtype}, but {region} is {region.dtype}")
-    *outer, first = region.origin
-    size = region.buffer.shape[-1]
-    if region.buffer.space != "global" and at_most(size + 1, first + length):
-        raise error(f"T.dp4a needs {length} elements of {region.buffer} from index {first} on")
-    return region.buffer, [[*outer, first + offset] for offset in range(length)]
-
-
-def dp4a(A: Any, B: Any, C: Any) -> None:
-    """Adds the dot product of the four int8 values that start at A and at B to the int32 at C, in this thread."""
-    trace, _ = in_kernel("T.dp4a")
-    runs = _run_of(A, "A", "int8", 4), _run_of(B, "B", "int8", 4)
-    sums, (place,) = _run_of(C, "C", "int32", 1)
-    with trace.building():
-        a, b = ([emit(buffer.load(indices)) for indices in places] for buffer, places in runs)
-        total = tile.dot(parse_type("i32"), a, b, emit(sums.load(place)))
-    sums.store(place, Value(total, INT32, trace.scope))

@@ -1,4 +1,4 @@
-"""Explicit barriers and mbarriers, and the register budgets of warp roles."""
+"""Explicit barriers and mbarriers."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ from .clusters import rank_operand
 from .emission import emit, evaluated
 from .expr import INT32, Index
 from .flow import when
-from .launches import register_count
 from .positions import error
 from .trace import collective, in_kernel
 
@@ -127,19 +126,3 @@ def mbarrier_wait_parity(mbarrier: Any, parity: Index) -> None:
     """Waits for the phase of that parity. On a fresh barrier, parity 1 passes at once."""
     with in_kernel("T.mbarrier_wait_parity")[0].building():
         tile.MbarrierWaitOp(*mbarrier_operands(mbarrier), emit(coerce(as_integer(parity, "`parity`"), INT32)))
-
-
-def set_max_nreg(reg_count: int, is_inc: int) -> None:
-    """Sets the registers of each thread of a warp group. Budgets that could hang are dropped, with a remark."""
-    with collective("T.set_max_nreg").building():
-        tile.RegisterBudgetOp(register_count(reg_count))
-
-
-def inc_max_nreg(reg_count: int) -> None:
-    """`set_max_nreg(reg_count, 1)`."""
-    set_max_nreg(reg_count, 1)
-
-
-def dec_max_nreg(reg_count: int) -> None:
-    """`set_max_nreg(reg_count, 0)`."""
-    set_max_nreg(reg_count, 0)

@@ -112,7 +112,9 @@ def _paint_fragment(layout: TileLayout, numbers: Any, element: dtypes.dtype, is_
 
 
 def _paint_memory(layout: TileLayout, numbers: Any, element: dtypes.dtype, is_labelled: bool) -> tuple[Any, Any, str]:
+    from matplotlib import colormaps
+
     offsets = layout.positions[numbers]
     groups = offsets * element.bits * element.lanes // 128 % _BANK_GROUPS
     legend = f"colour: which 16 of the 128 bytes of banks, as {element}"
-    return _pastel(groups / _BANK_GROUPS), offsets.astype(str), f"offset; {legend}" if is_labelled else legend
+    return colormaps["Set3"](groups)[..., :3], offsets.astype(str), f"offset; {legend}" if is_labelled else legend

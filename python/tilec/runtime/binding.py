@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilec.dtypes import dtype
+from tilec.dtypes import dtype, integer_range
 from tilec.plan import HostExpr, Parameter, Signature, arguments_of, evaluate
 from tilec.runtime.allocation import NewTensor
-from tilec.runtime.scalars import Packer, integer_range, is_integer, packer
+from tilec.runtime.scalars import Packer, is_integer, packer
 from tilec.runtime.symbols import Equation, solve, unknowns
 from tilec.runtime.tensors import Device, TensorFacts, facts_of, is_packed, row_major_strides
 
@@ -195,8 +195,8 @@ class Binder:
             if values[index] is None and symbol.used:
                 raise self._unsolved(index)
             value = values[index] or 0
-            allowed = integer_range(dtype(symbol.dtype))
-            if not allowed.start <= value < allowed.stop:
+            least, greatest = integer_range(dtype(symbol.dtype))
+            if not least <= value <= greatest:
                 raise ValueError(
                     f"{self.label(index)} is {value}, which does not fit {symbol.dtype}; "
                     f'declare it as T.dynamic("{symbol.name}", "int64")'

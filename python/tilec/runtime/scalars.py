@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tilec.dtypes import dtype
+from tilec.dtypes import dtype, integer_range
 
 Packer = Callable[[Any], int]
 
@@ -21,12 +21,6 @@ _STRUCT_FORMATS = {"float16": "<e", "float32": "<f", "tfloat32": "<f", "float64"
 def is_integer(element: dtype) -> bool:
     """Whether host expressions can read a scalar of this type."""
     return element.is_integer or element == "bool"
-
-
-def integer_range(element: dtype) -> range:
-    if element.is_signed:
-        return range(-(1 << element.bits - 1), 1 << element.bits - 1)
-    return range(1 << element.bits)
 
 
 def packer(name: str, element: dtype) -> Packer:
@@ -46,14 +40,14 @@ def _bool_packer(name: str) -> Packer:
 
 
 def _integer_packer(name: str, element: dtype) -> Packer:
-    allowed, mask = integer_range(element), (1 << element.bits) - 1
+    (least, greatest), mask = integer_range(element), (1 << element.bits) - 1
 
     def pack(value: Any) -> int:
         if type(value) is not int:
             if not isinstance(value, numbers.Integral):
                 raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
             value = operator.index(value)
-        if not allowed.start <= value < allowed.stop:
+        if not least <= value <= greatest:
             raise ValueError(f"{name} is {value}, which does not fit {element}")
         return int(value & mask)
 
