@@ -141,7 +141,7 @@ class Layout(Drawable):
         return list(self._output_shape)
 
     @cached_property
-    def table(self) -> TileLayout:
+    def table(self) -> TileLayout:  # type: ignore[override]
         offsets = _flattened(_over_grid(self._forward, self.shape))
         return TileLayout(self.shape, _inverted(offsets, np.arange(len(offsets)), int(offsets.max()) + 1, self.shape))
 
