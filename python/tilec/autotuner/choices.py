@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import inspect
 import json
@@ -22,10 +23,37 @@ _FORMAT_VERSION = 1
 
 def stable_text(value: Any) -> str:
     """Describes a value in the same words in every process."""
+    if isinstance(value, functools.partial):
+        return repr([stable_text(value.func), stable_text(value.args), stable_text(value.keywords)])
     if inspect.isfunction(value):
-        with contextlib.suppress(OSError):
-            return inspect.getsource(value)
+        return _function_text(value, set())
     return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+
+
+def _function_text(function: Callable[..., Any], seen: set[Any]) -> str:
+    """Its source, with the plain values and the functions of its own module that it uses."""
+    seen.add(function)
+    if inspect.isfunction(inner := inspect.unwrap(function)):
+        function = inner
+    try:
+        parts = [inspect.getsource(function)]
+    except OSError:
+        parts = [f"{function.__module__}.{function.__qualname__}"]
+    used = {name: each.default for name, each in inspect.signature(function).parameters.items()}
+    # This fails for a variable that has no value yet.
+    with contextlib.suppress(ValueError):
+        variables = inspect.getclosurevars(function)
+        used |= {**variables.globals, **variables.nonlocals}
+    for name, value in sorted(used.items()):
+        if _is_plain(value):
+            parts.append(f"{name} = {value!r}")
+        elif inspect.isfunction(value) and value.__module__ == function.__module__ and value not in seen:
+            parts.append(_function_text(value, seen))
+    return "\n".join(parts)
+
+
+def _is_plain(value: Any) -> bool:
+    return all(map(_is_plain, value)) if isinstance(value, tuple) else isinstance(value, int | float | str | None)
 
 
 def _device_name(problem: Problem) -> str:

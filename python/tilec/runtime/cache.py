@@ -53,7 +53,7 @@ def is_enabled() -> bool:
 
 def directory() -> Path:
     if chosen := os.environ.get("TILEC_CACHE_DIR"):
-        return Path(chosen)
+        return Path(os.path.expanduser(chosen))
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tilec"
 
 

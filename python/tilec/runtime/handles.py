@@ -27,6 +27,15 @@ class Handled:
         # Like a function, it is shared by the copies of a model.
         return self
 
+    def __copy__(self) -> Handled:
+        return self
+
+    def __reduce__(self) -> str:
+        # A decorated function is pickled by name, as a plain one is.
+        if not hasattr(self, "__wrapped__"):
+            raise TypeError("a kernel object cannot be pickled; save it with tilec.export, or pickle its jit function")
+        return str(self.__wrapped__.__qualname__)
+
 
 def owner_of(handle: str) -> Any:
     return _owners[handle]

@@ -113,6 +113,8 @@ def facts_of(value: Any, name: str) -> TensorFacts | None:
         return value
     if isinstance(value, np.ndarray):
         return _numpy_facts(value, name)
+    if is_torch_tensor(value) and value.is_neg():
+        raise ValueError(f"{name} is a negated view, whose memory holds the other sign; pass its .resolve_neg()")
     try:
         key, (address,), _ = describe((to_capsule(value),))
     except (RuntimeError, BufferError) as error:

@@ -30,6 +30,7 @@ def bind(parameters, *given, symbols=(), outputs=(), **options):
         (torch.eye(2).to_sparse(), TypeError, "A must be a dense tensor"),
         (np.zeros(4097, np.uint8)[1:].view(np.float16).reshape(32, 64), ValueError, "A starts at .* not aligned"),
         (np.zeros((32, 64), ">f2"), TypeError, "A must have the machine's byte order"),
+        (torch.ones(32, 64, dtype=torch.cfloat).conj().imag, ValueError, "A is a negated view"),
         (None, TypeError, "A is None, but the kernel uses it"),
         (3, TypeError, "A must be a tensor, not int"),
     ],

@@ -128,6 +128,13 @@ def test_a_full_disk_only_costs_builds(folder, monkeypatch):
     assert os.listdir(folder) == []
 
 
+def test_a_program_may_move_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    tilec.env.TILELANG_CACHE_DIR = "~/moved"
+    assert is_built()
+    assert os.listdir(tilec.env.TILEC_CACHE_DIR) == os.listdir(tmp_path / "moved") == [f"{KEY}.binary"]
+
+
 def test_a_bad_size_is_named(monkeypatch):
     monkeypatch.setenv("TILEC_CACHE_BYTES", "1G")
     with pytest.raises(ValueError, match="TILEC_CACHE_BYTES must be a whole number of bytes, not '1G'"):

@@ -1,5 +1,6 @@
 """Kernels that are saved to a file and loaded without the compiler."""
 
+import pickle
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -112,6 +113,12 @@ def test_a_failed_export_leaves_the_old_file(path):
     with pytest.raises(TypeError, match=r"has \.compile"):
         tilec.export(accumulate, path)
     assert path.read_bytes() == before
+
+
+def test_a_jit_function_is_pickled_by_name_and_a_kernel_points_to_export():
+    assert pickle.loads(pickle.dumps(accumulate)) is accumulate
+    with pytest.raises(TypeError, match=r"save it with tilec\.export"):
+        pickle.dumps(accumulate.compile())
 
 
 def test_sources_are_shown_and_saved(tmp_path, capsys):

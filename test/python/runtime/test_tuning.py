@@ -233,6 +233,18 @@ def test_a_choice_is_dropped_when_the_winner_changes(searches, disk):
     assert len(searches) == 2
 
 
+def test_a_choice_is_dropped_when_the_reference_captures_another_value(searches, disk):
+    def tune(factor):
+        def scaled(x):
+            return factor * x
+
+        tuner = AutoTuner.from_kernel(doubling, [{"fault": None}, {"fault": "wrong"}]).set_compile_args(out_idx=1)
+        return tuner.set_profile_args(ref_prog=lambda x: scaled(x)).run(**QUICK).config["fault"]
+
+    assert [tune(2), tune(2), tune(3)] == [None, None, "wrong"]
+    assert len(searches) == 2
+
+
 def test_do_not_specialize_shares_a_choice(searches, disk):
     def tuned():
         configs = [{"delay": SLOW}, {"delay": 0}]
