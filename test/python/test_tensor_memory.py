@@ -25,7 +25,7 @@ def call(kernel, *args):
     run_anywhere(kernel, *args, target="sm_100a")
 
 
-def by_hand(dtype, sums, form, blocks, rows, columns=64):
+def by_hand(dtype, sums, form, blocks, rows, columns):
     """Each block has its own rows of A, and its share of B. The second step adds to the first."""
     depth, pair = 512 // T.dtype(dtype).bits, blocks == 2
 
@@ -36,16 +36,15 @@ def by_hand(dtype, sums, form, blocks, rows, columns=64):
         C: T.Tensor((rows * blocks, columns), sums),
     ):
         with T.ClusterKernel(blocks, cluster_dims=blocks, threads=128) as block:
-            a, b = T.alloc_shared((rows, depth), dtype), T.alloc_shared((columns // blocks, depth), dtype)
-            a_tmem, total = T.alloc_tmem((rows, depth), dtype), T.alloc_tmem((rows, columns), sums)
+            a = {"SS": T.alloc_shared, "TS": T.alloc_tmem, "RS": T.alloc_fragment}[form]((rows, depth), dtype)
+            b, total = T.alloc_shared((columns // blocks, depth), dtype), T.alloc_tmem((rows, columns), sums)
             done = T.alloc_barrier(1)
             for k in T.serial(2):
-                T.copy(A[block * rows, k * depth], a_tmem if form == "TS" else a)
+                T.copy(A[block * rows, k * depth], a)
                 T.copy(B[block * columns // blocks, k * depth], b)
                 T.cluster_sync()
                 if block == 0:
-                    left = a_tmem if form == "TS" else a
-                    T.tcgen05_gemm(left, b, total, transpose_B=True, clear_accum=k == 0, mbar=done, use_2cta=pair)
+                    T.tcgen05_gemm(a, b, total, transpose_B=True, clear_accum=k == 0, mbar=done, use_2cta=pair)
                 T.mbarrier_wait_parity(done, k)
             T.copy(total, C[block * rows, 0])
 
@@ -68,13 +67,34 @@ def forms():
 
 @pytest.mark.parametrize(("dtype", "sums", "form", "blocks", "rows"), list(forms()))
 def test_each_form_by_hand(dtype, sums, form, blocks, rows):
-    program, K = by_hand(dtype, sums, form, blocks, rows)
-    A, B, C = matrix((rows * blocks, K), dtype), matrix((K, 64), dtype), poisoned((rows * blocks, 64), sums)
+    # A row of 160 takes several loads, even when it is folded.
+    N = 160 if dtype == "bfloat16" else 64
+    program, K = by_hand(dtype, sums, form, blocks, rows, N)
+    A, B, C = matrix((rows * blocks, K), dtype), matrix((K, N), dtype), poisoned((rows * blocks, N), sums)
     call(kernel := compiled(program), A, stored(B, dtype, True), C)
     assert_product(C, A, B, dtype)
     assert_no_spills(kernel)
     assert {(group, each) for group, _, each in products_in(kernel)} == {(f"cta_group::{blocks}", form)}
     assert set(re.findall(r"cta_group::\d", kernel.asm["ptx"])) == {f"cta_group::{blocks}"}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "sums", "form", "rows", "columns"),
+    [
+        ("bfloat16", "float32", "SS", 96, 192),
+        pytest.param("float16", "float16", "TS", 32, 128, marks=full),
+        pytest.param("float32", "float32", "TS", 96, 64, marks=full),
+        pytest.param("int8", "int32", "SS", 32, 256, marks=full),
+        pytest.param(FP8, "float32", "RS", 32, 512, marks=full),
+    ],
+)
+def test_rows_in_blocks_of_32(dtype, sums, form, rows, columns):
+    program, K = by_hand(dtype, sums, form, 1, rows, columns)
+    A, B, C = matrix((rows, K), dtype), matrix((K, columns), dtype), poisoned((rows, columns), sums)
+    call(kernel := compiled(program), A, stored(B, dtype, True), C)
+    assert_product(C, A, B, dtype)
+    assert_no_spills(kernel)
+    assert "tcgen05.mma.ws.cta_group::1" in kernel.asm["ptx"]
 
 
 def test_a_gemm_into_tensor_memory_ends_before_the_next_statement():

@@ -98,6 +98,19 @@ func.func @a_in_tensor_memory(%n: i32) {
   return
 }
 
+// CHECK-LABEL: @thirty_two_rows(
+func.func @thirty_two_rows(%n: i32) {
+  tile.kernel "k" grid(%n) threads 128 {
+    %a = tile.alloc "a" {placement = "repeated"} : !tile.buffer<32x16xf16, tmem>
+    %b = tile.alloc "b" {layout = #halves} : !f16
+    %c = tile.alloc "c" {placement = "quartered"} : !tile.buffer<32x128xf32, tmem>
+    // 0x02200010
+    // CHECK: nvvm.tcgen05.mma.ws {{.*}} %c35651600_i32, {{.*}}kind<f16>
+    tile.gemm %a, %b into %c {transpose_b} : !tile.buffer<32x16xf16, tmem>, !f16 into !tile.buffer<32x128xf32, tmem>
+  }
+  return
+}
+
 // CHECK-LABEL: @steps(
 func.func @steps(%n: i32, %clear: i1) {
   tile.kernel "k" grid(%n) threads 128 {

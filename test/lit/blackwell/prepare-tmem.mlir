@@ -97,7 +97,7 @@ func.func @odd_cluster(%n: i32) {
 
 func.func @too_few_rows(%n: i32, %x: f32) {
   tile.kernel "k" grid(%n) threads 128 {
-    // expected-error @below {{'t' is in tensor memory, so it needs a multiple of 64 rows}}
+    // expected-error @below {{'t' is in tensor memory, so it needs a multiple of 32 rows}}
     %t = tile.alloc "t" : !tile.buffer<16x8xf32, tmem>
     tile.fill %x, %t : f32 -> !tile.buffer<16x8xf32, tmem>
   }
@@ -114,6 +114,19 @@ func.func @cut_between_columns(%n: i32, %x: f32) {
     %part = tile.slice %t[%c0, %c2] : !tile.buffer<128x16xf32, tmem> to !tile.buffer<128x8xf32, tmem>
     // expected-error @below {{'t' is in tensor memory, and can be cut only every 4 columns}}
     tile.fill %x, %part : f32 -> !tile.buffer<128x8xf32, tmem>
+  }
+  return
+}
+
+// -----
+
+!a = !tile.buffer<32x16xf16, shared>
+func.func @too_few_columns_to_fold(%n: i32) {
+  tile.kernel "k" grid(%n) threads 128 {
+    %a = tile.alloc "a" : !a
+    // expected-error @below {{'c' is an accumulator of 32 rows, so it needs a multiple of 64 columns}}
+    %c = tile.alloc "c" : !tile.buffer<32x32xf32, tmem>
+    tile.gemm %a, %a into %c {transpose_b} : !a, !a into !tile.buffer<32x32xf32, tmem>
   }
   return
 }

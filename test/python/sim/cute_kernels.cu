@@ -117,6 +117,55 @@ PAIR_GEMM(nibbles_256, float) {
       MMA_Traits<SM100_MMA_F8F6F4_2x1SM_SS, Nibble, Nibble, float, C<256>, C<kColumns>, Major, Major, One, One>;
   pair_gemm<uint8_t, float, 256, 4, Atom, SM100_TMEM_LOAD_16dp64b4x>(&a, &b, c, steps);
 }
+
+// C = A @ B.T, 32 x 128 x 64. CuTe has this form's descriptors and its place in tensor memory, but no atom for it.
+extern "C" __global__ void stationary(const half_t *a, const half_t *b, float *c) {
+  extern __shared__ __align__(1024) uint8_t tiles[];
+  __shared__ uint64_t finished;
+  __shared__ uint32_t base;
+  auto swizzled = UMMA::Layout_K_SW128_Atom<half_t>{};
+  auto left = make_tensor(make_smem_ptr<half_t>(tiles), tile_to_shape(swizzled, Shape<_32, _64>{}));
+  auto right = make_tensor(make_smem_ptr<half_t>(tiles + 32 * kRowBytes), tile_to_shape(swizzled, Shape<_128, _64>{}));
+  for (int k = 0; k < 64; ++k) {
+    right(threadIdx.x, k) = b[threadIdx.x * 64 + k];
+    if (threadIdx.x < 32)
+      left(threadIdx.x, k) = a[threadIdx.x * 64 + k];
+  }
+  TMEM::Allocator1Sm allocator;
+  if (threadIdx.x == 0)
+    initialize_barrier(finished, 1);
+  if (threadIdx.x < 32)
+    allocator.allocate(32, &base);
+  cutlass::arch::fence_view_async_shared();
+  __syncthreads();
+
+  if (threadIdx.x < 32) {
+    const uint32_t form = UMMA::make_instr_desc<half_t, half_t, float, 32, kColumns, kK, kK>().desc_;
+    for (int k = 0; k < 4; ++k) {
+      const uint64_t from_a = UMMA::make_umma_desc<kK>(local_tile(left, Shape<_32, _16>{}, make_coord(0, k)));
+      const uint64_t from_b = UMMA::make_umma_desc<kK>(local_tile(right, Shape<_128, _16>{}, make_coord(0, k)));
+      if (elect_one_sync())
+        asm volatile("{.reg .pred p; setp.ne.b32 p, %4, 0; tcgen05.mma.ws.cta_group::1.kind::f16 [%0], %1, %2, %3, p;}"
+                     :
+                     : "r"(base), "l"(from_a), "l"(from_b), "r"(form), "r"(k));
+    }
+    cutlass::arch::umma_arrive(&finished);
+  }
+  wait_barrier(finished, 0);
+  auto sums = UMMA::tmem_frg_ws_1sm<float>::make(Shape<Shape<_32, _128>, _1, _1>{});
+  sums.data() = base;
+  auto flat = composition(sums, Layout<Shape<_32, _128>>{});
+  auto load = make_tmem_copy(SM100_TMEM_LOAD_32dp32b4x{}, flat);
+  auto own = load.get_slice(threadIdx.x);
+  auto mine = own.partition_D(make_tensor(make_gmem_ptr(c), Shape<_32, _128>{}, LayoutRight{}));
+  auto held = make_tensor<float>(shape(mine));
+  copy(load, own.partition_S(flat), held);
+  cutlass::arch::fence_view_async_tmem_load();
+  copy(held, mine);
+  __syncthreads();
+  if (threadIdx.x < 32)
+    allocator.free(base, 32);
+}
 #else
 // C = A @ B.T on one warp: 16 x 8 x 128, with e4m3 in A and e2m1 in B, which TMA pads.
 extern "C" __global__ void warp_gemm(const float_e4m3_t *a, const __grid_constant__ CUtensorMap b, float *c) {

@@ -82,6 +82,13 @@ def test_pair_without_its_synchronization(edit, error, message):
         run_pair("half_256", 256, np.float16, edit)
 
 
+def test_weight_stationary_gemm_of_32_rows():
+    (_, a_data, a), (_, b_data, b) = operand(32, 64, 32, np.float16, 1), operand(128, 64, 128, np.float16, 2)
+    c = poisoned((32, 128), np.float32)
+    launch(ptx_for("sm_100a"), "stationary", {"a": a_data, "b": b_data, "c": c}, 1, 128, 20 * 1024)
+    assert_product(c, a, b)
+
+
 @pytest.mark.full
 def test_warp_gemm_of_bytes_and_unpacked_nibbles():
     _, a_data, a = operand(16, 128, 16, ml_dtypes.float8_e4m3fn, 1)

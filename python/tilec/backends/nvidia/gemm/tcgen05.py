@@ -27,7 +27,7 @@ from .. import ptx
 from ..padding import padded_widths
 from ..tcgen05.addresses import cta_group, tmem_address
 from ..tcgen05.descriptors import K_BYTES, SharedMatrix, panel_width
-from ..tcgen05.placement import FULL, Placement, Sharing
+from ..tcgen05.placement import A_KINDS, FULL, QUARTERED, Placement, Sharing
 from .scaling import FP4, scaled_kind
 
 # Marks a gemm for which tensor memory has no room.
@@ -80,10 +80,12 @@ def accumulator_placement(gemm: Gemm) -> Placement:
 
 def a_placement(gemm: Gemm) -> Placement:
     """That of the copy of an A in registers."""
-    return accumulator_placement(gemm)._replace(columns=gemm.k, bits=gemm.a.bits)
+    return Placement(A_KINDS[accumulator_placement(gemm).kind], gemm.m, gemm.k, gemm.a.bits)
 
 
 def _instruction_columns(gemm: Gemm, kind: _Kind) -> int | None:
+    if (placement := accumulator_placement(gemm)).kind == QUARTERED:
+        return placement.piece
     step = 8 * _blocks(gemm) * (2 if kind.bits == 8 and not gemm.b.k_major else 1)
     for columns in range(256, 0, -step):
         fits = kind.name != "i8" or columns % (16 * _blocks(gemm)) == 0 or columns * _blocks(gemm) <= 24
@@ -127,7 +129,8 @@ class Tcgen05(GemmImplementation):
     def _shape_refusal(self, gemm: Gemm, kind: _Kind) -> str | None:
         if gemm.k % kind.depth:
             return f"K must be a multiple of {kind.depth} for these types"
-        if gemm.m % 64 or (gemm.scales and accumulator_placement(gemm).kind != FULL):
+        placement = accumulator_placement(gemm)
+        if gemm.m % placement.block_rows or (gemm.scales and placement.kind != FULL):
             return f"M must be a multiple of {128 if gemm.scales else 64}"
         if _instruction_columns(gemm, kind) is None:
             return f"it has no shape for N = {gemm.n}" + " in a pair of blocks" * (_blocks(gemm) - 1)
@@ -222,7 +225,8 @@ def _scale_operands(gemm: Gemm, corner: tuple[int, int], k: s.Int) -> tuple[list
 
 
 def _issue(gemm: Gemm, kind: _Kind, columns: int) -> None:
-    rows, group = accumulator_placement(gemm).block_rows, cta_group(gemm.op)
+    placement = accumulator_placement(gemm)
+    rows, group = placement.block_rows, cta_group(gemm.op)
     fixed = _instruction_descriptor(gemm, kind, rows * _blocks(gemm), columns)
     a = SharedMatrix(gemm.a, kind.bits) if gemm.a.window.scope == "shared" else None
     b, clear = SharedMatrix(gemm.b, kind.bits), 0 if gemm.op.clear is None else gemm.op.clear
@@ -232,10 +236,15 @@ def _issue(gemm: Gemm, kind: _Kind, columns: int) -> None:
         for row, column in ((m, n) for m in range(0, gemm.m, rows) for n in range(0, gemm.n, columns)):
             left = tmem_address(gemm.a.window, row, k) if a is None else a.at(row, k)
             scales, picks = _scale_operands(gemm, (row, column), k)
-            operands = tmem_address(gemm.c, row, column), left, b.at(column, k), s.value_of(s.add(picks, fixed)), adds
+            sums = tmem_address(gemm.c, row, column // placement.folds)
+            operands = sums, left, b.at(column, k), s.value_of(s.add(picks, fixed)), adds
             if scales:
                 span = nvvm.Tcgen05MMABlockScale["BLOCK16" if kind.name == "mxf4nvf4" else "BLOCK32"]
                 name = ir.Attribute.parse(f"#nvvm.block_scale_kind<{kind.name}>")
                 nvvm.tcgen05_mma_block_scale(name, group, *operands, *scales, block_scale=span)
+                continue
+            name = ir.Attribute.parse(f"#nvvm.tcgen05_mma_kind<{kind.name}>")
+            if placement.kind == QUARTERED:
+                nvvm.tcgen05_mma_ws(name, *operands)
             else:
-                nvvm.tcgen05_mma(ir.Attribute.parse(f"#nvvm.tcgen05_mma_kind<{kind.name}>"), group, *operands)
+                nvvm.tcgen05_mma(name, group, *operands)

@@ -31,6 +31,11 @@ FULL = "full"
 HALF = "half"
 # A pair's 64 rows: the right half of the accumulator lies under the left, and A lies there twice.
 FOLDED, MIRRORED = "folded", "mirrored"
+# 32 rows, for the weight-stationary gemm: the accumulator is folded in four, and A lies in every quarter.
+QUARTERED, REPEATED = "quartered", "repeated"
+_BLOCK_ROWS = {FULL: 128, HALF: 64, FOLDED: 64, MIRRORED: 64, QUARTERED: 32, REPEATED: 32}
+# That of an A, by that of its accumulator.
+A_KINDS = {FULL: FULL, HALF: HALF, FOLDED: MIRRORED, QUARTERED: REPEATED}
 
 
 class Placement(NamedTuple):
@@ -54,7 +59,17 @@ class Placement(NamedTuple):
 
     @property
     def block_rows(self) -> int:
-        return 128 if self.kind == FULL else 64
+        return _BLOCK_ROWS[self.kind]
+
+    @property
+    def folds(self) -> int:
+        """How many lanes share a row."""
+        return 128 // self.block_rows if self.kind in (FOLDED, QUARTERED) else 1
+
+    @property
+    def piece(self) -> int:
+        """The columns of the matrix that are folded together, which are those of one instruction."""
+        return math.gcd(self.columns, 256) if self.kind == QUARTERED else self.columns
 
     @property
     def blocks(self) -> int:
@@ -68,7 +83,7 @@ class Placement(NamedTuple):
     @property
     def width(self) -> int:
         """The elements of a block in one lane."""
-        return self.columns // (1 + (self.kind == FOLDED))
+        return self.columns // self.folds
 
     @property
     def pitch(self) -> int:
@@ -80,7 +95,7 @@ class Placement(NamedTuple):
         return self.blocks * self.pitch
 
     def offset(self, matrix: s.Int, row: s.Int, column: s.Int) -> s.Int:
-        """The column at which an element of the first row of a block lies."""
+        """The column at which an element of the first row of a block lies. `column` counts elements along a lane."""
         block = s.add(s.mul(matrix, self.blocks), s.div(row, self.block_rows))
         return s.add(s.mul(block, self.pitch), s.div(column, 32 // self.bits))
 
@@ -103,7 +118,8 @@ class Sharing(NamedTuple):
     @classmethod
     def of(cls, placement: Placement, bits: int, threads: range) -> Sharing | None:
         teams, bands = len(threads) // WARPGROUP, placement.blocks * placement.bands
-        if threads.start % WARP or len(threads) % WARPGROUP or placement.rows % 64 or not 8 <= bits <= 32:
+        is_ragged = threads.start % WARP or len(threads) % WARPGROUP or placement.rows % placement.block_rows
+        if is_ragged or not 8 <= bits <= 32:
             return None
         options = (
             cls(placement, bits, threads, n, teams // n) for n in range(teams, 0, -1) if not teams % n + bands % n
@@ -143,9 +159,10 @@ def _layout(sharing: Sharing) -> TileLayout:
     starts = [[sharing.start(team, turn) for turn in range(sharing.turns)] for team in range(len(threads) // WARPGROUP)]
     block, band, first = np.array(starts).repeat(WARPGROUP, axis=0).transpose(2, 0, 1)[..., None, None, None]
     quarter, (repeat, lower, element) = thread // WARP % 4, np.indices((sharing.length // (4 * run), 2, run))
-    lanes = {FULL: 32 * quarter, HALF: BAND * quarter}.get(placement.kind, 32 * (quarter % 2))
+    fold, lanes = (0, BAND * quarter) if placement.kind == HALF else divmod(32 * quarter, placement.block_rows)
     row = block * placement.block_rows + lanes + BAND * band + thread % WARP // 4 + 8 * lower
     column = first + run * (4 * repeat + thread % 4) + element
-    column = column + quarter // 2 * placement.width * (placement.kind == FOLDED)
+    part = placement.piece // placement.folds
+    column = column // part * placement.piece + fold % placement.folds * part + column % part
     table = (row * placement.columns + column).reshape(len(threads), -1)
     return TileLayout((placement.rows, placement.columns), table).shifted(threads.start)

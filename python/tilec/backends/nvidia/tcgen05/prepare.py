@@ -23,7 +23,7 @@ from tilec.transforms.analysis.integers import Integers
 from tilec.transforms.passes import kernel_pass
 
 from ..ptx import WARPGROUP
-from .placement import FOLDED, FULL, HALF, MIRRORED, Placement, Sharing
+from .placement import A_KINDS, FOLDED, FULL, HALF, QUARTERED, Placement, Sharing
 
 
 @kernel_pass("tile-nvvm-prepare-tmem")
@@ -38,7 +38,7 @@ def prepare_tmem(kernel: Op, target: Target) -> None:
     for op in walk(kernel, "tile.gemm"):
         a, c = root_of(op.a), root_of(op.c)
         kinds = get_attr(a, "placement"), get_attr(c, "placement")
-        if scope_of(op.a) == "tmem" and kinds not in ((FULL, FULL), (HALF, HALF), (MIRRORED, FOLDED)):
+        if scope_of(op.a) == "tmem" and kinds[0] != A_KINDS.get(kinds[1]):
             raise PassError(op, f"'{a.label.value}' and '{c.label.value}' must have as many rows as each other")
         if a == c and scope_of(op.a) == "tmem":
             raise PassError(op, f"'{a.label.value}' cannot be both A and the accumulator of a gemm; use two buffers")
@@ -79,15 +79,17 @@ def _place(root: Op, uses: list[Access], paired: bool) -> None:
     type_, label = buffer_type(root.result), root.label.value
     sums = any(use.op.name == "tile.gemm" and use.writes for use in uses)
     factor = any(use.op.name == "tile.gemm" and not use.writes and use.buffer == use.op.a for use in uses)
-    rows = type_.shape[-2]
-    if rows % 64 or not 8 <= type_.bits <= 32 or type_.element == "i1":
+    (rows, columns), least = type_.shape[-2:], 64 if paired else 32
+    if rows % least or not 8 <= type_.bits <= 32 or type_.element == "i1":
         raise PassError(
-            root, f"'{label}' is in tensor memory, so it needs a multiple of 64 rows of 8- to 32-bit numbers"
+            root, f"'{label}' is in tensor memory, so it needs a multiple of {least} rows of 8- to 32-bit numbers"
         )
-    kind = FULL if rows % 128 == 0 else (FOLDED if sums else MIRRORED) if paired else HALF
-    if sums and factor and (type_.bits < 32 or kind == FOLDED):
+    kind = FULL if rows % 128 == 0 else QUARTERED if rows % 64 else FOLDED if paired else HALF
+    if sums and kind == QUARTERED and columns % 64:
+        raise PassError(root, f"'{label}' is an accumulator of {rows} rows, so it needs a multiple of 64 columns")
+    if sums and factor and (type_.bits < 32 or kind != A_KINDS[kind]):
         raise PassError(root, f"'{label}' lies differently as an accumulator and as an operand; use two buffers")
-    set_attr(root, "placement", kind)
+    set_attr(root, "placement", kind if sums else A_KINDS[kind])
     set_attr(root, "cells", sums and type_.bits < 32)
 
 
@@ -104,8 +106,8 @@ def _check_window(op: Op, window: Window) -> None:
         raise PassError(op, f"a part of '{window.label}' must be one matrix of constant size, inside the buffer")
     if rows % whole.block_rows or not integers.divides(whole.block_rows, row):
         raise PassError(op, f"'{window.label}' is in tensor memory, and can be cut only every {whole.block_rows} rows")
-    step = whole.columns if whole.kind == FOLDED else 128 // whole.bits
-    if not integers.divides(step, column) or (whole.kind == FOLDED and columns != step):
+    step = whole.columns if whole.folds > 1 else 128 // whole.bits
+    if not integers.divides(step, column) or (whole.folds > 1 and columns != step):
         raise PassError(op, f"'{window.label}' is in tensor memory, and can be cut only every {step} columns")
 
 
@@ -115,7 +117,7 @@ def sharing_of(op: Op, window: Window) -> Sharing:
     for count in range(len(threads) // WARPGROUP * WARPGROUP, 0, -WARPGROUP):
         if sharing := Sharing.of(placement, window.type.bits, threads[:count]):
             return sharing
-    columns = max(128 // window.type.bits, 8) * placement.columns // placement.width
+    columns = max(128 // window.type.bits, 8) * placement.folds
     raise PassError(
         op,
         f"a copy of '{window.label}' needs at least four whole warps and a multiple of {columns} columns, "

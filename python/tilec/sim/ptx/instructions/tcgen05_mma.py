@@ -59,6 +59,7 @@ class _Form(NamedTuple):
     result: str
     saturates: bool
     scale_type: str
+    weight_stationary: bool
 
 
 def _has_shape(kind: str, blocks: int, m: int, n: int, b: _Factor) -> bool:
@@ -71,7 +72,7 @@ def _has_shape(kind: str, blocks: int, m: int, n: int, b: _Factor) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _form_of(descriptor: int, kind: str, blocks: int, scales: int) -> _Form:
+def _form_of(descriptor: int, kind: str, blocks: int, scales: int, stationary: bool) -> _Form:
     def field(low: int, bits: int = 1) -> int:
         return descriptor >> low & (1 << bits) - 1
 
@@ -86,13 +87,13 @@ def _form_of(descriptor: int, kind: str, blocks: int, scales: int) -> _Form:
     results = {"i8": ("s32",), "f8f6f4": ("f16", "f32")}.get(kind, ("f16", "f32") if a.type == "f16" else ("f32",))
     if result not in results or (kind == "f16" and a.type != b.type):
         raise ValueError(f"{a.type} and {b.type} cannot be summed in {result or 'that type'}")
-    if not _has_shape(kind, blocks, m, n, b):
+    if not (m in (32, 64, 128) and n in (64, 128, 256) if stationary else _has_shape(kind, blocks, m, n, b)):
         raise ValueError(f"kind::{kind} with cta_group::{blocks} has no shape {m}x{n}, or it is not modelled")
     if any(not each.k_major and each.type in ("e2m1", "tf32") for each in (a, b)):
         raise ValueError("4-bit and tf32 operands are modelled only with K last")
     if scaled and (a.first_scale % scales or b.first_scale % scales or not (field(23) or scales == 4)):
         raise ValueError(f"the type or the first byte of the scales does not suit {scales} of them")
-    return _Form(m, n, k, a, b, result, bool(field(3)), "ue8m0" if field(23) else "ue4m3")
+    return _Form(m, n, k, a, b, result, bool(field(3)), "ue8m0" if field(23) else "ue4m3", stationary)
 
 
 @dataclass
@@ -109,13 +110,13 @@ class _Product:
         return self.form.m // len(self.blocks)
 
     @property
-    def is_folded(self) -> bool:
-        """Whether the right half of the accumulator lies under the left."""
-        return len(self.blocks) == 2 and self.rows == 64
+    def folds(self) -> int:
+        """Into how many parts the accumulator's columns are cut, each to lie under the one before."""
+        return LANES // self.rows if len(self.blocks) == 2 or self.form.weight_stationary else 1
 
     def _lanes(self, first: int) -> Array:
         rows = np.arange(self.rows)
-        return first + (np.arange(LANES) if self.rows == LANES or self.is_folded else rows % 16 + rows // 16 * 32)
+        return first + (np.arange(LANES) if self.rows * self.folds == LANES else rows % 16 + rows // 16 * 32)
 
     def _read(self, owner: PtxBlock, lanes: Array, columns: Array) -> Array:
         use = engine_use(self.thread, self.site, "matrix product")
@@ -174,8 +175,9 @@ def _take_scale_count(instruction: Instruction, kind: str) -> int:
 def multiply(instruction: Instruction) -> Step:
     size, kind = take_group(instruction), instruction.choice([f"kind::{name}" for name in _KINDS])[len("kind::") :]
     count, site = _take_scale_count(instruction, kind), instruction.site
-    instruction.flag("collector::a::discard")
-    instruction.expect_operands(*((7,) if count else (5, 6)))
+    stationary = size == 1 and not count and instruction.flag("ws")
+    instruction.flag("collector::b0::discard" if stationary else "collector::a::discard")
+    instruction.expect_operands(*((7,) if count else (5,) if stationary else (5, 6)))
     last, a_is_shared = len(instruction.operands) - 1, not isinstance(instruction.operands[1], Address)
     readers = [
         instruction.address(0),
@@ -192,25 +194,23 @@ def multiply(instruction: Instruction) -> Step:
         if read_disabled is not None and read_disabled(thread).any():
             raise thread.error(site, "disabled output lanes are not modelled")
         try:
-            form = _form_of(descriptor, kind, size, count)
+            form = _form_of(descriptor, kind, size, count, stationary)
         except ValueError as reason:
             raise thread.error(site, f"the instruction descriptor {descriptor:#010x} is refused: {reason}") from None
         product = _Product(thread, site, form, blocks_in_group(thread, site, size))
-        halves = [product.from_shared(owner, b, form.b, form.n // size) for owner in product.blocks]
-        right = np.concatenate(halves)
+        right = np.concatenate([product.from_shared(owner, b, form.b, form.n // size) for owner in product.blocks])
         for owner in product.blocks:
             if a_is_shared:
-                left = np.tile(product.from_shared(owner, a, form.a, product.rows), (1 + product.is_folded, 1))
+                left = np.tile(product.from_shared(owner, a, form.a, product.rows), (product.folds, 1))
             else:
                 left = product.from_tensor_memory(owner, a, result)
             if scales:
                 own = product.scales(owner, scales[0], form.a, LANES, count).reshape(4, 4, 32, -1)[range(4), range(4)]
                 scaled = right * product.scales(owner, scales[1], form.b, form.n, count)
                 total = (left.reshape(own.shape) * own @ scaled.transpose(0, 2, 1)).reshape(LANES, -1)
-            elif product.is_folded:
-                total = np.concatenate([part @ half.T for part, half in zip(np.split(left, 2), halves)])
             else:
-                total = left @ right.T
+                parts = zip(np.split(left, product.folds), np.split(right, product.folds))
+                total = np.concatenate([rows @ columns.T for rows, columns in parts])
             product.accumulate(owner, result, total, bool(adds))
         note_issue(thread)
 
