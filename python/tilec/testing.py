@@ -80,7 +80,11 @@ def requires_cuda_compute_version(major_version: int, minor_version: int = 0, mo
 
 
 def _requires_version(mode: str) -> Callable[..., Any]:
-    return lambda major_version, minor_version=0: requires_cuda_compute_version(major_version, minor_version, mode)
+    def requires(major_version: int, minor_version: int = 0) -> Any:
+        """`requires_cuda_compute_version`, in the mode that ends this name."""
+        return requires_cuda_compute_version(major_version, minor_version, mode)
+
+    return requires
 
 
 requires_cuda_compute_version_ge = _requires_version("ge")

@@ -10,4 +10,5 @@ __all__ = ["target_is_gfx950"]
 
 
 def target_is_gfx950(target: Any) -> bool:
+    """Whether a target, or its name, is gfx950."""
     return choose_target(target).name == "gfx950"

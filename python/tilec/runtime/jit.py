@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypedDict, overload
 
 from tilec.plan import Signature
 from tilec.runtime.eager_calls import EagerCalls
@@ -23,6 +23,8 @@ from tilec.runtime.recipe import Recipe
 from tilec.runtime.tensors import Device
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from tilec.language.program import PrimFunc
 
 OutIdx = int | Sequence[int] | None
@@ -231,11 +233,24 @@ class JITFunction(Handled):
         return kernel
 
 
+class _JitOptions(TypedDict, total=False):
+    """The keywords of `jit`, for editors, which read only its overloads."""
+
+    out_idx: OutIdx
+    target: Any
+    target_host: Any
+    execution_backend: str | None
+    verbose: bool | None
+    pass_configs: Mapping[Any, Any] | None
+    debug_root_path: str | None
+    compile_flags: Flags
+
+
 @overload
-def jit(func: Callable[..., Any], **options: Any) -> JITFunction: ...
+def jit(func: Callable[..., Any], **options: Unpack[_JitOptions]) -> JITFunction: ...
 @overload
-def jit(func: None = None, **options: Any) -> Callable[[Callable[..., Any]], JITFunction]: ...
-def jit(  # type: ignore[misc]
+def jit(func: None = None, **options: Unpack[_JitOptions]) -> Callable[[Callable[..., Any]], JITFunction]: ...
+def jit(
     func: Callable[..., Any] | None = None,
     *,
     out_idx: OutIdx = None,
