@@ -30,8 +30,8 @@ def tcgen05_gemm(
 ) -> None:
     """Starts a gemm into tensor memory. Its end is one arrival on `mbar`, in both blocks if it is a pair's."""
     pair = bool(merged("T.tcgen05_gemm", annotations, use_2cta=use_2cta)["use_2cta"])
-    flags = {"transpose_a": bool(transpose_A), "transpose_b": bool(transpose_B), "asynchronous": True, "pair": pair}
-    build_gemm("T.tcgen05_gemm", (A, B, C), policy, clear_accum, ("tmem",), **flags)
+    flags: dict[str, Any] = {"transpose_a": bool(transpose_A), "transpose_b": bool(transpose_B), "pair": pair}
+    build_gemm("T.tcgen05_gemm", (A, B, C), policy, clear_accum, ("tmem",), asynchronous=True, **flags)
     if mbar is not None:
         tcgen05_mma_arrive(mbar, pair)
 

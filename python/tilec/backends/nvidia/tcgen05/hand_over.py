@@ -13,6 +13,7 @@ flow as the producer does, or else one of the threads themselves.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from tilec._mlir import ir
@@ -178,7 +179,7 @@ class _HandOver:
         for root, spans in self.spans.items():
             for span in spans:
                 needed = {root, root_of(span.load.destination)}
-                place = _before_first(span.load, lambda op, needed=needed: _disturbs(op, needed))
+                place = _before_first(span.load, partial(_disturbs, roots=needed))
                 span.load.detach_from_parent()
                 place.insert(span.load)
         spare = COLUMNS // get_attr(self.kernel, "min_blocks_per_sm", 1)

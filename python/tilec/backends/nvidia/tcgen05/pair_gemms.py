@@ -19,7 +19,7 @@ from tilec.ir.types import buffer_type
 from tilec.ir.windows import root_of, window_of
 from tilec.layout import memory
 from tilec.target import Target
-from tilec.transforms.analysis.effects import accesses_in, by_root, is_pure
+from tilec.transforms.analysis.effects import Access, accesses_in, by_root, is_pure
 from tilec.transforms.analysis.evaluation import evaluate, leaves
 from tilec.transforms.analysis.gemms import Gemm
 from tilec.transforms.analysis.uniformity import controls_of
@@ -74,14 +74,15 @@ def pair_gemms(kernel: Op, target: Target) -> None:
     set_attr(kernel, "cluster", ir.DenseI64ArrayAttr.get([2, 1, 1]))
 
 
-def _operand_accesses(kernel: Op, gemms: list[Gemm]) -> list:
+def _operand_accesses(kernel: Op, gemms: list[Gemm]) -> list[Access]:
     roots = {window.root for gemm in gemms for window in (gemm.a.window, gemm.b.window)}
     return [access for access in accesses_in(kernel) if access.root in roots]
 
 
 def _loads_of_b(kernel: Op, gemms: list[Gemm]) -> dict[Op, Gemm]:
     """Each load of a B, with a gemm that reads it."""
-    accesses, copies, loads = by_root(accesses_in(kernel, "shared")), producer_copies(kernel), {}
+    accesses, copies = by_root(accesses_in(kernel, "shared")), producer_copies(kernel)
+    loads: dict[Op, Gemm] = {}
     for gemm in gemms:
         root = gemm.b.window.root
         if gemm.m % 128 or gemm.n % 32 or gemm.n > 256:
