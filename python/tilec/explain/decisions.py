@@ -35,6 +35,7 @@ class Decisions:
             "tile-materialize-layouts": self._conversions,
             "tile-schedule-pipelines": self._pipelines,
             "tile-insert-barriers": self._placement,
+            "tile-guard-bounds": self._roles,
             "tile-lower-parallel": self._banks,
         }
 
@@ -74,15 +75,12 @@ class Decisions:
             if stages := get_attr(op, "stages"):
                 name = next(access.root.label.value for access in accesses_in(op, "shared") if access.writes)
                 loader = "a producer" if op.name == "tile.copy" else "the threads that use it"
-                text = f"{name} has {stages} stages, loaded ahead by {loader}"
+                text = f"{name} has {stages} stage{'s' * (stages > 1)}, loaded ahead by {loader}"
                 self._note(enclosing(op, "scf.for", "scf.while") or op, "pipeline", text)
 
     def _placement(self, kernel: Op) -> None:
         if any(PERSISTENT in loop.attributes for loop in walk(kernel, "scf.for", "scf.while")):
             self._note(kernel, "blocks", "persistent: each works through many tiles")
-        for role in walk(kernel, "tile.threads"):
-            budget = f", with {registers} registers each" if (registers := get_attr(role, "registers")) else ""
-            self._note(role, "role", f"threads {role.first.value} to {role.end.value - 1} {_work_of(role)}{budget}")
         for alloc in walk(kernel, "tile.alloc"):
             type_, layout = buffer_type(alloc.result), get_attr(alloc, "layout")
             if type_.scope == "shared":
@@ -96,6 +94,19 @@ class Decisions:
         for copy in walk(kernel, "tile.bulk_copy"):
             if window_of(copy.source).label.endswith(".staging"):
                 self._note(copy, "staging", f"{window_of(copy.destination).label} leaves through shared memory, by TMA")
+
+    def _roles(self, kernel: Op) -> None:
+        for role in walk(kernel, "tile.threads"):
+            if work := _work_of(role):
+                registers = get_attr(role, "registers") or get_attr(
+                    enclosing(role, "tile.threads") or role, "registers"
+                )
+                budget = f", with {registers} registers each" if registers else ""
+                self._note(role, "role", f"threads {role.first.value} to {role.end.value - 1} {work}{budget}")
+        for alloc in walk(kernel, "tile.alloc"):
+            if buffer_type(alloc.result).scope == "tmem":
+                ring = f", in {versions} stages" if (versions := get_attr(alloc, "versions", 1)) > 1 else ""
+                self._note(alloc, "tmem", f"{alloc.label.value} lies in tensor memory{ring}")
 
     def _banks(self, kernel: Op) -> None:
         uniformity = Uniformity(kernel)
@@ -115,6 +126,11 @@ def _line_of(op: Op) -> SourceLine:
 
 
 def _work_of(role: Op) -> str:
-    engine_loads = [op for op in walk(role, "tile.bulk_copy") if window_of(op.source).scope == "global"]
-    jobs = ["start TMA loads"] * bool(engine_loads) + ["multiply"] * bool(walk(role, "tile.gemm"))
-    return " and ".join(jobs) or "compute"
+    """Empty for a role that only holds narrower ones."""
+
+    def own(name: str) -> list[Op]:
+        return [op for op in walk(role, name) if op != role and enclosing(op, "tile.threads") == role]
+
+    engine_loads = [op for op in own("tile.bulk_copy") if window_of(op.source).scope == "global"]
+    jobs = ["start TMA loads"] * bool(engine_loads) + ["multiply"] * bool(own("tile.gemm"))
+    return " and ".join(jobs) or ("" if own("tile.threads") and not own("tile.parallel") else "compute")

@@ -56,6 +56,13 @@ def test_each_backend_names_its_gemm(target, words):
     assert words in under(explained(product(), target), "T.gemm")
 
 
+def test_blackwell_shows_the_warp_that_multiplies_and_its_tensor_memory():
+    notes = explained(product(), "sm_100a")
+    assert "role threads 256 to 287 start TMA loads" in under(notes, "T.Kernel")
+    assert re.findall(r"threads (.*) multiply", under(notes, "T.Kernel")) == ["288 to 319"]
+    assert "tmem acc lies in tensor memory" in "".join(notes.values())
+
+
 def test_a_missed_fast_path_has_its_reason():
     assert "missed no producer loads 'X_tile' by TMA: " in under(explained(product(K=250)), "T.copy(X[")
 
