@@ -41,9 +41,11 @@ def reference(X, W, *geometry):
     return torch.nn.functional.conv2d(images, filters, None, *geometry).permute(0, 2, 3, 1)
 
 
-def check(run=launch, batch=2, height=11, width=13, channels=64, filters=72, size=3, stride=1, padding=1, dilation=1):
+def check(
+    run=launch, batch=2, height=11, width=13, channels=64, filters=72, size=3, stride=1, padding=1, dilation=1, **tiling
+):
     X, W = random(batch, height, width, channels), random(size, size, channels, filters)
-    assert_close(run(conv2d, X, W, stride, padding, dilation), reference(X, W, stride, padding, dilation))
+    assert_close(run(conv2d, X, W, stride, padding, dilation, **tiling), reference(X, W, stride, padding, dilation))
 
 
 def main():

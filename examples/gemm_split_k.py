@@ -74,11 +74,11 @@ def matmul_stream_k(A, B, workers=132, dtype=T.float16, block_M=128, block_N=128
     return C
 
 
-def check(run=launch, M=200, N=264, K=392, splits=3, workers=4):
+def check(run=launch, M=200, N=264, K=392, splits=3, workers=4, **tiling):
     A, B = random(M, K), random(K, N)
     expected = A.double() @ B.double()
-    assert_close(run(matmul_split_k, A, B, splits), expected)
-    assert_close(run(matmul_stream_k, A, B, workers), expected)
+    assert_close(run(matmul_split_k, A, B, splits, **tiling), expected)
+    assert_close(run(matmul_stream_k, A, B, workers, **tiling), expected)
 
 
 def main():

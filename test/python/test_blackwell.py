@@ -331,12 +331,12 @@ def example_cases():
 PORTABLE = {
     "attention": {},
     "attention_backward": {"stages": 1},
-    "convolution": {},
-    "flash_decoding": {},
+    "convolution": {"stages": 3},
+    "flash_decoding": {"stages": 2},
     "fused_moe": {"stages": 2},
-    "gemm_fp8": {"stages": 2},
+    "gemm_fp8": {"block_N": 128, "stages": 3},
     "gemm_int4_weights": {},
-    "gemm_split_k": {},
+    "gemm_split_k": {"stages": 3},
     "linear_attention": {},
 }
 

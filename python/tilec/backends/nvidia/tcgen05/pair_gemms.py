@@ -140,7 +140,8 @@ def _half_of(root: Op, gemm: Gemm) -> ir.Value:
     else:
         layout = memory.panels(type_.shape, type_.bits, memory.panel_widths(type_.shape, type_.bits)[0])
     kernel = root.operation.parent.opview
-    return control.allocate(kernel, root.label.value, type_, layout=layout, versions=get_attr(root, "versions"))
+    with root.location:
+        return control.allocate(kernel, root.label.value, type_, layout=layout, versions=get_attr(root, "versions"))
 
 
 def _half_source(copy: Op, gemm: Gemm) -> ir.Value:
