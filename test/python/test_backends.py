@@ -56,7 +56,8 @@ class Toy(Target):
 
     def assemble(self, module, options):
         (product,), (loop,) = walk(module.operation, "arith.mulf"), walk(module.operation, "tile.parallel")
-        return Binary(self.name, {"listing": f"{loop.extents[0]} {get_attr(product.rhs.owner.opview, 'value')}"}, (), {})
+        factor = get_attr(product.rhs.owner.opview, "value")
+        return Binary(self.name, {"listing": f"{loop.extents[0]} {factor}"}, (), {})
 
 TARGETS = {"toy1": Toy("toy1", 1, 0)}
 match = TARGETS.get
@@ -76,7 +77,8 @@ def prepare(binary, target, number, arguments, slots):
     size, factor = binary.asm["listing"].split()
 
     def launch(values, stream):
-        source, result = (np.ctypeslib.as_array((ctypes.c_float * int(size)).from_address(values[slots[n]])) for n in (0, 1))
+        array = ctypes.c_float * int(size)
+        source, result = (np.ctypeslib.as_array(array.from_address(values[slots[n]])) for n in (0, 1))
         result[:] = source * float(factor)
         return 0
 

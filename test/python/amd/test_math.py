@@ -13,9 +13,10 @@ from amd.launching import full
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 2.0, -3.0, 0.5, -0.5, math.inf, -math.inf, math.nan, 1e-40, 1e-310, 89.0, 710.0]
 NUMPY_NAMES = {name: f"arc{name[1:]}" for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2")}
 REFERENCES = {"rsqrt": lambda x: 1 / np.sqrt(x), "erf": np.vectorize(math.erf), "pow": np.power}
-UNARY = (
-    ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "rsqrt", "erf", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh"]
-)
+UNARY = [
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "rsqrt", "erf"),
+    *("sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh"),
+]
 BINARY = ["pow", "atan2", "hypot", "fmod", "nextafter"]
 
 

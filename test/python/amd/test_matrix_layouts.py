@@ -1,6 +1,8 @@
 """The simulator's matrix instructions against the tables of AMD's Matrix Instruction Calculator.
 
-TILEC_AMD_TABLES names the file that holds them.
+TILEC_AMD_TABLES names a JSON file of its `--matrix-layout` output. Each of the file's "instructions" has "chip",
+"instruction", "wave", "m", "n", "k", and the operands "A", "B" and "D". An operand has "bits", "bit_offsets" for each
+element of a lane, and "map", which gives the row and the column of each element of each lane.
 """
 
 import json
@@ -18,10 +20,13 @@ from tilec.sim.amdgcn.instructions.matrices import operand_map, result_map
 _BESIDE_THE_CHECKOUT = Path(__file__).parents[4] / "shared" / "hardware" / "amd-matrix-layouts.json"
 TABLES = Path(os.environ.get("TILEC_AMD_TABLES", _BESIDE_THE_CHECKOUT))
 if not TABLES.exists():
-    pytest.skip("the tables of AMD's Matrix Instruction Calculator are absent", allow_module_level=True)
+    pytest.skip(
+        "the tables of AMD's Matrix Instruction Calculator are absent; see TILEC_AMD_TABLES", allow_module_level=True
+    )
 ENTRIES = json.loads(TABLES.read_text())["instructions"]
 each_entry = pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: f"{entry['chip']}-{entry['instruction']}")
 TYPES = {"f64": np.float64, "f32": np.float32, "xf32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
+BYTE_FLOATS = {"fp8": ("float8_e4m3fn", "float8_e4m3fnuz"), "bf8": ("float8_e5m2", "float8_e5m2fnuz")}
 
 
 @each_entry
@@ -33,15 +38,8 @@ def test_each_lane_holds_what_the_tables_say(entry):
 
 
 def dtype_of(name, chip):
-    if name in ("fp8", "bf8"):
-        return getattr(
-            ml_dtypes,
-            f"float8_{'e4m3fn' if name == 'fp8' else 'e5m2fn'}uz"
-            if chip == "gfx942"
-            else "float8_e4m3fn"
-            if name == "fp8"
-            else "float8_e5m2",
-        )
+    if name in BYTE_FLOATS:
+        return getattr(ml_dtypes, BYTE_FLOATS[name][chip == "gfx942"])
     return TYPES.get(name, np.int32 if name == "i32" else np.int8)
 
 

@@ -69,7 +69,8 @@ def expressions():
 def test_arithmetic_agrees_with_the_constant_folder_of_llvm():
     cases = list(expressions())
     body = "".join(
-        f"%v{n} = {text}\n%p{n} = getelementptr i128, ptr addrspace(1) %out, i32 {n}\nstore {type_} %v{n}, ptr addrspace(1) %p{n}, align 1\n"
+        f"%v{n} = {text}\n%p{n} = getelementptr i128, ptr addrspace(1) %out, i32 {n}\n"
+        f"store {type_} %v{n}, ptr addrspace(1) %p{n}, align 1\n"
         for n, (type_, text) in enumerate(cases)
     )
     source = f"define void @f(ptr addrspace(1) %out) {{\n{body}ret void\n}}"
@@ -146,9 +147,15 @@ def test_memory_that_nothing_wrote_is_poison():
     assert (on_each_thread("%r = load i32, ptr addrspace(3) @lds, align 4", shared=4) == -1).all()
 
 
-MFMA = "%d = call <4 x float> @llvm.amdgcn.mfma.f32.16x16x4f32(float 1.0, float 1.0, <4 x float> zeroinitializer, i32 0, i32 0, i32 0)"
-WMMA = """%a = insertelement <4 x i32> zeroinitializer, i32 %t, i32 0
-    %d = call <8 x i32> @llvm.amdgcn.wmma.i32.16x16x16.iu8.v8i32.v4i32(i1 true, <4 x i32> %a, i1 true, <4 x i32> %a, <8 x i32> zeroinitializer, i1 false)"""
+MFMA = (
+    "%d = call <4 x float> @llvm.amdgcn.mfma.f32.16x16x4f32"
+    "(float 1.0, float 1.0, <4 x float> zeroinitializer, i32 0, i32 0, i32 0)"
+)
+WMMA = (
+    "%a = insertelement <4 x i32> zeroinitializer, i32 %t, i32 0\n"
+    "%d = call <8 x i32> @llvm.amdgcn.wmma.i32.16x16x16.iu8.v8i32.v4i32"
+    "(i1 true, <4 x i32> %a, i1 true, <4 x i32> %a, <8 x i32> zeroinitializer, i1 false)"
+)
 SPIN = """br label %wait
     wait:
     %flag = load atomic i32, ptr addrspace(1) %out syncscope("agent") acquire, align 4

@@ -31,7 +31,6 @@ def adapt_memory(kernel: Op, target: Target) -> None:
     for op in walk(kernel, "llvm.load", "llvm.store", "llvm.atomicrmw", "llvm.fence"):
         if (scope := get_attr(op, "syncscope")) in _SCOPES:
             set_attr(op, "syncscope", _SCOPES[scope])
-        for promise in (
-            _ORDINARY_MEMORY if op.name == "llvm.atomicrmw" and op.ptr.type == pointer_type("global") else ()
-        ):
-            set_attr(op, promise, True)
+        if op.name == "llvm.atomicrmw" and op.ptr.type == pointer_type("global"):
+            for promise in _ORDINARY_MEMORY:
+                set_attr(op, promise, True)

@@ -1,4 +1,4 @@
-"""Small pieces of ROCDL that several lowerings share: moves between lanes, and the barriers of the hardware."""
+"""Moves a word between the lanes of a wave."""
 
 from __future__ import annotations
 
@@ -10,12 +10,6 @@ from tilec.target import Target
 # The DPP controls that read lane `l ^ x`, by `x`.
 _DPP_XOR = {1: 0xB1, 2: 0x4E, 8: 0x128}
 _EVERY_ROW = _EVERY_BANK = 0xF
-_LDS_ONLY = '#llvm.mmra_tag<"amdgpu-synchronize-as":"local">'
-
-
-def intrinsic(name: str, result: ir.Type | None, *operands: ir.Value) -> ir.Value:
-    op = llvm.CallIntrinsicOp(result, name, list(operands), [], ir.DenseI32ArrayAttr.get([]))
-    return None if result is None else op.result
 
 
 def from_lane(word: ir.Value, lane: s.Int) -> ir.Value:
@@ -33,19 +27,3 @@ def from_lane_xor(word: ir.Value, mask: int, target: Target) -> ir.Value:
     if mask < 32:
         return rocdl.ds_swizzle(word.type, word, s.constant(mask << 10 | 0x1F))
     return from_lane(word, s.xor(s.rem(s.thread_id(), target.warp_size), mask))
-
-
-def block_barrier(orders_global_memory: bool = True) -> None:
-    """The instruction itself orders no memory. A fence on LDS alone leaves loads from global memory in flight."""
-    fences = [llvm.FenceOp(llvm.AtomicOrdering.release, syncscope="workgroup")]
-    rocdl.s_barrier()
-    fences.append(llvm.FenceOp(llvm.AtomicOrdering.acquire, syncscope="workgroup"))
-    for fence in () if orders_global_memory else fences:
-        fence.attributes["llvm.mmra"] = ir.Attribute.parse(_LDS_ONLY)
-
-
-def wave_barrier() -> None:
-    """A wave's accesses happen in order, so this only keeps LLVM from moving them."""
-    llvm.FenceOp(llvm.AtomicOrdering.release, syncscope="wavefront")
-    intrinsic("llvm.amdgcn.wave.barrier", None)
-    llvm.FenceOp(llvm.AtomicOrdering.acquire, syncscope="wavefront")

@@ -128,17 +128,17 @@ def _check_resources(gpu: driver.Gpu, function: int, plan: LaunchPlan, grid: tup
 
 
 def _launch(
-    gpu: driver.Gpu, function: int, plan: LaunchPlan, grid: tuple[int, int, int], sources: list[tuple[int | None, int]]
+    gpu: driver.Gpu,
+    function: int,
+    plan: LaunchPlan,
+    grid: tuple[int, int, int],
+    sources: Sequence[tuple[int | None, int]],
 ) -> Launch:
     """Each parameter gets a word, of which the runtime copies as many low bytes as the code object's metadata says."""
-    runtime, words_type, pointers_type = (
-        driver.library(),
-        ctypes.c_uint64 * len(sources),
-        ctypes.c_void_p * len(sources),
-    )
-    start, extra = (
-        (runtime.hipModuleLaunchCooperativeKernel, ()) if plan.cooperative else (runtime.hipModuleLaunchKernel, (None,))
-    )
+    runtime = driver.library()
+    words_type, pointers_type = ctypes.c_uint64 * len(sources), ctypes.c_void_p * len(sources)
+    start = runtime.hipModuleLaunchCooperativeKernel if plan.cooperative else runtime.hipModuleLaunchKernel
+    extra = () if plan.cooperative else (None,)
     shape = (function, *grid, plan.threads, 1, 1, plan.shared_bytes)
 
     def launch(values: list[Any], stream: int) -> int:

@@ -18,7 +18,7 @@ from tilec.transforms.by_lanes import widened
 from tilec.transforms.passes import kernel_pass
 from tilec.transforms.reals import Real
 
-from .lanes import intrinsic
+from .intrinsics import intrinsic
 
 Function = Callable[..., Real]
 
@@ -32,8 +32,13 @@ _NAMED: dict[str, Function] = {
     "hypot": elementary.hypot,
     "nextafter": elementary.nextafter,
     "ldexp": Real.scaled,
-    **{"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv},
-    **{"fma": Real.fma, "sqrt": Real.sqrt, "rcp": lambda x: 1 / x},
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "fma": Real.fma,
+    "sqrt": Real.sqrt,
+    "rcp": lambda x: 1 / x,
 }
 
 

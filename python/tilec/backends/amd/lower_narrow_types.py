@@ -12,7 +12,7 @@ from tilec.transforms.by_lanes import from_lanes, lanes
 from tilec.transforms.passes import kernel_pass
 from tilec.transforms.slots import as_type
 
-from .lanes import intrinsic
+from .intrinsics import intrinsic
 from .target import AmdTarget
 
 _LARGEST = {"f8E4M3FN": 448.0, "f8E5M2": 57344.0, "f8E4M3FNUZ": 240.0, "f8E5M2FNUZ": 57344.0}

@@ -1,4 +1,4 @@
-"""Lowers thread ranges, the barriers between their threads, and indices to ROCDL.
+"""Lowers thread ranges, and the barriers between their threads, to ROCDL.
 
 The hardware has one barrier, for the whole block. Any other that joins several waves is a counter in LDS: a thread
 adds one, and waits until the count reaches the next multiple of the number of threads that take part.
@@ -15,14 +15,14 @@ from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import enum_attr, get_attr, set_attr
 from tilec.ir.diagnostics import PassError
-from tilec.ir.structure import Op, ancestors, at_start, body_of, current_threads, move_into, replace, statements, walk
-from tilec.ir.types import BufferType, parse_type
+from tilec.ir.structure import Op, ancestors, body_of, current_threads, move_into, replace, statements, walk
+from tilec.ir.types import BufferType
 from tilec.target import Target
 from tilec.transforms.analysis.effects import accesses_in, storage_of
 from tilec.transforms.analysis.footprint import alignment_of
 from tilec.transforms.passes import kernel_pass
 
-from .lanes import block_barrier, wave_barrier
+from .barriers import block_barrier, wave_barrier
 
 _COUNTER = BufferType((1,), "i64", "shared")
 
@@ -154,17 +154,3 @@ def lower_threads(kernel: Op, target: Target) -> None:
                 replace(op, getattr(lowering, name)(op) or ())
     if lowering.counters:
         lowering.clear_counters()
-
-
-def lower_indices(function: Op, threads: int) -> None:
-    """Done last, since analyses read the bounds of these ops."""
-    word = parse_type("i32")
-    with at_start(body_of(function)):
-        thread = s.create(
-            "rocdl.workitem.id.x", word, range=ir.Attribute.parse(f"#llvm.constant_range<i32, 0, {threads}>")
-        )
-    for op in walk(function, "tile.thread_id"):
-        replace(op, [thread])
-    for op in walk(function, "tile.block_id"):
-        with ir.InsertionPoint(op), op.location:
-            replace(op, [s.create(f"rocdl.workgroup.id.{'xyz'[op.axis.value]}", word)])

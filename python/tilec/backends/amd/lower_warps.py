@@ -15,7 +15,8 @@ from tilec.transforms.by_lanes import by_lanes
 from tilec.transforms.passes import kernel_pass
 from tilec.transforms.slots import as_type
 
-from .lanes import from_lane, from_lane_xor, wave_barrier
+from .barriers import wave_barrier
+from .lanes import from_lane, from_lane_xor
 from .target import WARP
 
 

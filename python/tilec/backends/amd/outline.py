@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import NoReturn
 
 from tilec._mlir import ir
+from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, int_attr, set_attr
 from tilec.ir.diagnostics import PassError
-from tilec.ir.structure import Op, at_start, body_of, walk
+from tilec.ir.structure import Op, at_start, body_of, replace, walk
+from tilec.ir.types import parse_type
 from tilec.target import Target
 from tilec.transforms.outline_kernels import outline, refuse_leftovers
 from tilec.transforms.passes import module_pass
 
-from .lower_threads import lower_indices
 from .target import AmdTarget
 
 # LLVM's default, version 6, loads only on the newer releases of ROCm.
@@ -23,6 +24,20 @@ def _refuse_descriptor(op: Op) -> NoReturn:
     raise PassError(op, "AMD's chips have no copy engine to describe a tensor to")
 
 
+def _lower_indices(function: Op, threads: int) -> None:
+    """Done last, since analyses read the bounds of these ops."""
+    word = parse_type("i32")
+    with at_start(body_of(function)):
+        thread = s.create(
+            "rocdl.workitem.id.x", word, range=ir.Attribute.parse(f"#llvm.constant_range<i32, 0, {threads}>")
+        )
+    for op in walk(function, "tile.thread_id"):
+        replace(op, [thread])
+    for op in walk(function, "tile.block_id"):
+        with ir.InsertionPoint(op), op.location:
+            replace(op, [s.create(f"rocdl.workgroup.id.{'xyz'[op.axis.value]}", word)])
+
+
 @module_pass("tile-rocdl-outline")
 def outline_kernels(module: Op, target: Target) -> None:
     """Turns each kernel into an entry point, with the plan of its launch."""
@@ -31,7 +46,7 @@ def outline_kernels(module: Op, target: Target) -> None:
         threads = kernel.threads.value
         with kernel.location:
             function = outline(kernel, _refuse_descriptor, {})
-            lower_indices(function, threads)
+            _lower_indices(function, threads)
         refuse_leftovers(function, target)
         set_attr(function, "rocdl.kernel", True)
         set_attr(function, "rocdl.flat_work_group_size", f"{threads},{threads}")

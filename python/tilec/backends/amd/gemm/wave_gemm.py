@@ -90,16 +90,10 @@ class WaveGemm(GemmImplementation):
         kernel, instruction = kernel_of(gemm.op), tiling.instruction
         fragments = [op for op in walk(kernel, "tile.alloc") if scope_of(op.result) == "fragment"]
         bits = sum(layout_of(op).extent * buffer_type(op.result).bits for op in fragments if "layout" in op.attributes)
-        copies = 2 if wants_all_of_k(self.target) else 1
-        bits += (
-            (tiling.m_tiles + tiling.n_tiles)
-            * tiling.share
-            * copies
-            * bits_of(instruction.takes(gemm.a.element, self.target))
-        )
-        return bits / 32 > 0.75 * self.target.entry_registers(
-            kernel.threads.value, get_attr(kernel, "min_blocks_per_sm", 1)
-        )
+        elements = (tiling.m_tiles + tiling.n_tiles) * tiling.share * (2 if wants_all_of_k(self.target) else 1)
+        bits += elements * bits_of(instruction.takes(gemm.a.element, self.target))
+        budget = self.target.entry_registers(kernel.threads.value, get_attr(kernel, "min_blocks_per_sm", 1))
+        return bits / 32 > 0.75 * budget
 
     def _multiply(
         self, gemm: Gemm, thread: s.Int, load: Callable[[s.Int], ir.Value], store: Callable[[ir.Value, s.Int], object]

@@ -8,8 +8,20 @@ from tilec.sim.amdgcn.instructions import (
     lanes,
     matrices,
     memory,
+    resources,
     synchronization,
     vectors,
 )
 
-__all__ = ["control", "conversions", "floating", "integer", "lanes", "matrices", "memory", "synchronization", "vectors"]
+__all__ = [
+    "control",
+    "conversions",
+    "floating",
+    "integer",
+    "lanes",
+    "matrices",
+    "memory",
+    "resources",
+    "synchronization",
+    "vectors",
+]

@@ -1,4 +1,4 @@
-"""Loads, stores and atomics, through pointers and through buffer resources."""
+"""Loads, stores and atomics through pointers."""
 
 from __future__ import annotations
 
@@ -21,7 +21,6 @@ from tilec.sim.machine.memory import PIECE_TYPES, WIDEST_ACCESS, Memory
 from tilec.sim.machine.reports import Site
 from tilec.sim.machine.signals import Ordering, Signals
 
-_GLOBAL = 1
 _EVERY_ROW = slice(None)
 
 
@@ -58,7 +57,7 @@ def load_bytes(group: Group, site: Site, space: int, addresses: Array, size: int
     return data
 
 
-def _store_bytes(group: Group, site: Site, space: int, addresses: Array, data: Array, alignment: int) -> None:
+def store_bytes(group: Group, site: Site, space: int, addresses: Array, data: Array, alignment: int) -> None:
     piece = math.gcd(data.shape[1], alignment, WIDEST_ACCESS)
     for start in range(0, data.shape[1], piece):
         for part, rows, memory, access in _reached(group, site, space, Kind.WRITE, addresses + start, piece):
@@ -136,7 +135,7 @@ def store(instruction: Instruction) -> Step:
             exchange(group)
         else:
             data = to_bytes(read(group, value.register), value.type)
-            _store_bytes(group, site, space, addresses_of(group, pointer), data, alignment)
+            store_bytes(group, site, space, addresses_of(group, pointer), data, alignment)
 
     return run
 
@@ -164,6 +163,10 @@ def read_modify_write(instruction: Instruction) -> Step:
     return lambda group: write(group, result, update(group))
 
 
+def _swapped(old: Array, expected: Array, new: Array) -> Array:
+    return np.where(old == expected, new, old)
+
+
 @decodes("cmpxchg")
 def compare_exchange(instruction: Instruction) -> Step:
     instruction.take("weak")
@@ -171,9 +174,7 @@ def compare_exchange(instruction: Instruction) -> Step:
     ordering = take_ordering(instruction)
     instruction.take("monotonic", "acquire", "seq_cst")
     instruction.alignment()
-    swap = _atomically(
-        instruction, pointer, new.type, ordering, lambda old, a, b: np.where(old == a, b, old), expected, new
-    )
+    swap = _atomically(instruction, pointer, new.type, ordering, _swapped, expected, new)
 
     def run(group: Group) -> None:
         old = swap(group)
@@ -206,46 +207,6 @@ def fill_or_copy(instruction: Instruction) -> Step:
             data = load_bytes(group, site, _space_of(source), origins, size, int(np.gcd.reduce(origins)))
         else:
             data = read(group, source.register).repeat(size, axis=1)
-        _store_bytes(group, site, _space_of(target), starts, data, int(np.gcd.reduce(starts)))
-
-    return run
-
-
-@decodes("llvm.amdgcn.make.buffer.rsrc")
-def make_resource(instruction: Instruction) -> Step:
-    """A resource is held as one integer, with the size above the address."""
-    base, stride, size, _ = instruction.arguments
-    if instruction.constant(stride) or base.type.space not in GLOBAL_SPACES:
-        raise ValueError("only raw buffers in global memory are modelled")
-    return instruction.compute(lambda start, length: length.astype(object) << 64 | start.astype(object), base, size)
-
-
-@decodes("llvm.amdgcn.raw.ptr.buffer.load", "llvm.amdgcn.raw.ptr.buffer.store")
-def buffer_access(instruction: Instruction) -> Step:
-    """Each word is checked against the size on its own. Beyond it, loads give zero and stores are dropped."""
-    *values, resource, offset, scalar_offset, _ = instruction.arguments
-    if ".lds" in instruction.name or instruction.constant(scalar_offset):
-        raise ValueError("loads to LDS and scalar offsets are not modelled")
-    type_, site = values[0].type if values else instruction.returns, instruction.site
-    size = type_.stored_bytes
-    piece = math.gcd(size, 4)
-
-    def run(group: Group) -> None:
-        resources, offsets = read(group, resource.register)[:, 0], addresses_of(group, offset)
-        bases, limits = (resources & 2**64 - 1).astype(np.int64), (resources >> 64 & 2**32 - 1).astype(np.int64)
-        data = to_bytes(read(group, values[0].register), type_) if values else np.zeros((group.count, size), np.uint8)
-        for start in range(0, size, piece):
-            inside, columns = offsets + start + piece <= limits, slice(start, start + piece)
-            if not inside.any():
-                continue
-            part, addresses = group.where(inside), (bases + offsets + start)[inside]
-            # Buffer accesses need no alignment beyond that of their elements.
-            alignment = int(np.gcd.reduce(addresses))
-            if values:
-                _store_bytes(part, site, _GLOBAL, addresses, data[inside, columns], alignment)
-            else:
-                data[inside, columns] = load_bytes(part, site, _GLOBAL, addresses, piece, alignment)
-        if not values:
-            write(group, instruction.result, from_bytes(data, type_))
+        store_bytes(group, site, _space_of(target), starts, data, int(np.gcd.reduce(starts)))
 
     return run
