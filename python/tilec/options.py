@@ -28,7 +28,6 @@ SWITCHES = {
     "block_balancing": "blocks of uneven length starting longest first",
     "fast_unpacking": "small integers becoming 16-bit floats two at a time, through the mantissa",
     "deferred_sums": "the cross-lane steps of a running sum waiting until after its loop",
-    "early_tiles": "a persistent block loading the next tile's resident operands into a second buffer",
     "multicast": "pairs of blocks sharing the loads of a common operand",
     "register_prefetch": "pipelined loads waiting in registers, on chips with no asynchronous moves",
     "register_budgets": "moving registers from producer to consumer warps",

@@ -13,21 +13,19 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.ir import control
 from tilec.ir import scalars as s
-from tilec.ir.attributes import get_attr, set_attr
+from tilec.ir.attributes import set_attr
 from tilec.ir.structure import Op, ancestors, body_of, home_of, is_inside, move_into, replace, statements, walk
 from tilec.ir.types import parse_type
-from tilec.ir.windows import root_of
 from tilec.target import Target
 
 from .analysis.evaluation import leaves
-from .analysis.footprint import bytes_of, bytes_without_reuse
+from .analysis.footprint import bytes_without_reuse
 from .analysis.uniformity import controls_of
 from .balance_blocks import BALANCED
 from .passes import is_enabled, kernel_pass
 
 # Marks the loop over tiles. Its iterations were separate blocks, so nothing orders them in global memory.
 PERSISTENT = "tile.persistent"
-_ROOM_FOR_STAGING = 32768
 
 
 def producer_copies(kernel: Op) -> list[Op]:
@@ -53,19 +51,6 @@ def _may_persist(kernel: Op, target: Target) -> bool:
     return fits and (BALANCED in kernel.attributes or _has_even_work(kernel, copies))
 
 
-def _double_resident_buffers(kernel: Op, target: Target) -> None:
-    """With one version of a buffer that lasts for the whole tile, the producer could not start on the next."""
-    if not is_enabled(kernel, "early_tiles"):
-        return
-    copies = [copy for copy in producer_copies(kernel) if get_attr(copy, "stages") == 1]
-    roots = {root_of(copy.destination) for copy in copies}
-    before = bytes_without_reuse(kernel) + _ROOM_FOR_STAGING
-    # The buffers must not cost a second block its place.
-    if before + sum(map(bytes_of, roots)) <= target.shared_capacity // (target.shared_capacity // before or 1):
-        for op in (*roots, *copies):
-            set_attr(op, "versions" if op in roots else "stages", 2)
-
-
 @contextmanager
 def _tiles_of_this_block(tiles: s.Int, blocks: ir.Value, back_and_forth: bool) -> Iterator[s.Int]:
     block = s.block_id(0)
@@ -83,7 +68,6 @@ def persist_blocks(kernel: Op, target: Target) -> None:
     """Lets each resident block work through many tiles."""
     if not _may_persist(kernel, target):
         return
-    _double_resident_buffers(kernel, target)
     extents = [s.known(extent) for extent in kernel.grid]
     with ir.InsertionPoint(kernel):
         tiles, blocks = functools.reduce(s.mul, extents), tile.resident_blocks(parse_type("i32"), kernel.label)
