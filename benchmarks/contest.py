@@ -39,13 +39,13 @@ class Contest:
     fill: Callable = field(default=lambda *tensors: None)
 
     def entries(self, options):
-        """Yields a name, a compiler, a tuning and the switches to turn off."""
+        """Yields a name, a compiler, a tuning and the switches to flip."""
         for tuning in self.tunings:
             yield from ((_NAMES[compiler], compiler, tuning, ()) for compiler in COMPILERS)
-            yield from ((f"no {off}", "tilec", tuning, off.split(",")) for off in options.without)
+            yield from ((f"flipped {each}", "tilec", tuning, each.split(",")) for each in options.flip)
 
-    def compile(self, tensors, compiler, tuning, without):
-        return compile_example(self.kernel, compiler, tensors, self.options | tuning, without)
+    def compile(self, tensors, compiler, tuning, flipped):
+        return compile_example(self.kernel, compiler, tensors, self.options | tuning, flipped)
 
     def empty_tensors(self):
         return [torch.empty(shape, dtype=dtype, device="cuda") for shape, dtype in self.shapes]
@@ -96,9 +96,9 @@ def race(contest, options):
     if "Triton" in peers and (fault := _fault(peers["Triton"], expected, contest.tolerance)):
         return {**contest.row, "error": f"Triton: {fault}"}
     functions, kernels, notes = {(name, 0): peer for name, peer in peers.items()}, {}, {}
-    for number, (name, compiler, tuning, without) in enumerate(contest.entries(options)):
+    for number, (name, compiler, tuning, flipped) in enumerate(contest.entries(options)):
         try:
-            kernel = contest.compile(tensors, compiler, tuning, without)
+            kernel = contest.compile(tensors, compiler, tuning, flipped)
             fault = _fault(functools.partial(kernel, *tensors), expected, contest.tolerance)
         except Exception as error:
             fault = f"fails: {str(error).strip().splitlines()[0][:60]}"

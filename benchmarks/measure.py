@@ -1,6 +1,7 @@
 """Checking and timing, as every family does them."""
 
 import contextlib
+import random
 import statistics
 import time
 
@@ -25,19 +26,18 @@ def mismatch(result, expected, tolerance):
     return None if error <= tolerance else f"wrong result: off by {error:.2g} of the largest element"
 
 
-def _rotations(functions, rounds):
-    """The candidates take turns, in a changing order, so that heat and clock drift fall on all of them alike."""
-    entries = list(functions.items())
-    for turn in range(rounds):
-        start = turn % len(entries)
-        yield from entries[start:] + entries[:start]
+def _turns(functions, rounds):
+    """The candidates take turns in a random order, since a GPU's clock depends on the power that it has just drawn."""
+    shuffler = random.Random(0)
+    for _ in range(rounds):
+        yield from shuffler.sample(list(functions.items()), len(functions))
 
 
-def device_seconds(functions, rounds=24, warmup_rounds=3):
+def device_seconds(functions, rounds=48, warmup_rounds=3):
     """The median GPU time of each function, starting from a flushed L2 cache."""
     flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
     events = {name: [] for name in functions}
-    for name, function in _rotations(functions, warmup_rounds + rounds):
+    for name, function in _turns(functions, warmup_rounds + rounds):
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         flush.zero_()
         start.record()
@@ -54,7 +54,7 @@ def device_seconds(functions, rounds=24, warmup_rounds=3):
 def host_seconds(functions, rounds=30, calls=200):
     """The median CPU time of a call. A batch is too short to fill the stream's queue, so no call waits for the GPU."""
     samples = {name: [] for name in functions}
-    for name, function in _rotations(functions, rounds):
+    for name, function in _turns(functions, rounds):
         torch.cuda.synchronize()
         start = time.perf_counter()
         for _ in range(calls):

@@ -35,11 +35,11 @@ def main():
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(FAMILIES)}; by default all that can run here")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results to this file")
     parser.add_argument(
-        "--without",
+        "--flip",
         action="append",
         default=[],
         metavar="SWITCH[,SWITCH]",
-        help="also time the contests with these optimizations off; may be repeated",
+        help="also time the contests with these switches set the other way; may be repeated",
     )
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios, as SVG or PNG")
     options = parser.parse_args()

@@ -31,7 +31,8 @@ def matmul_int4_weights(
         T.clear(acc)
         for k in T.Pipelined(T.ceildiv(K, block_K), num_stages=stages):
             T.copy(X[by * block_M, k * block_K], X_tile)
-            T.copy(W[bx * block_N, k * (block_K // 2)], packed)
+            # Weights are read once, so they should not push anything else out of the L2 cache.
+            T.copy(W[bx * block_N, k * (block_K // 2)], packed, eviction_policy="evict_first")
             for n, j in T.Parallel(block_N, block_K):
                 code = (packed[n, j // 2] >> (j % 2 * 4)) & 15
                 weights[n, j] = (T.cast(code, dtype) - 8) * row_scales[n, k * (block_K // group) + j // group]

@@ -33,9 +33,12 @@ SWITCHES = {
     "register_budgets": "moving registers from producer to consumer warps",
 }
 
+# These are off unless a program turns them on. On an H100, attention is up to 1.5% slower when warpgroups take turns.
+OFF_BY_DEFAULT = frozenset({"ping_pong"})
+
 
 @dataclass(frozen=True)
 class Options:
     fast_math: bool = False
-    disabled: frozenset[str] = frozenset()
+    disabled: frozenset[str] = OFF_BY_DEFAULT
     assembler_flags: tuple[str, ...] = ()

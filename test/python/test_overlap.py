@@ -42,7 +42,8 @@ def chained(blocks, triangular, disable=(), threads=256):
                 T.gemm(packed, v, total)
             T.copy(total, Out[b, bx * ROWS, 0])
 
-    return tilec.compile(program, out_idx=-1, target="sm_90a", pass_configs={"tilec.disable": list(disable)})
+    configs = {"tilec.disable": list(disable), "tilec.enable": list({"ping_pong"}.difference(disable))}
+    return tilec.compile(program, out_idx=-1, target="sm_90a", pass_configs=configs)
 
 
 def check(kernel, blocks, triangular):

@@ -78,11 +78,17 @@ def _parse_buffer(text: str) -> BufferType | None:
     return BufferType(shape, match[2], match[3])
 
 
+# Printing a type is slow. The cache is small, since an entry keeps its context alive.
+@functools.lru_cache(maxsize=64)
+def _as_buffer(type_: ir.Type) -> BufferType | None:
+    return _parse_buffer(str(type_))
+
+
 def is_buffer(value: ir.Value) -> bool:
-    return _parse_buffer(str(value.type)) is not None
+    return _as_buffer(value.type) is not None
 
 
 def buffer_type(value: ir.Value) -> BufferType:
-    parsed = _parse_buffer(str(value.type))
+    parsed = _as_buffer(value.type)
     assert parsed, value.type
     return parsed

@@ -17,7 +17,7 @@ from .parameters import Tensor
 from .positions import error
 from .program import PrimFunc, finish, is_parameter_type, is_postponed, new_parameter, new_trace, prim_func, resolved
 from .rewrite import rewritten
-from .source import definition_of, enclosing_names, postpones_annotations, remember_source
+from .source import definition_of, definitions_in, enclosing_names, postpones_annotations, remember_source
 from .trace import NotTracing, Trace
 
 __all__ = ["EagerFunction", "NotTracing", "is_lazy", "remember_source"]
@@ -37,8 +37,7 @@ def _looked_up(node: ast.expr, names: Mapping[str, Any]) -> Any:
 def is_lazy(function: Callable[..., Any]) -> bool:
     """Whether `function` contains a nested `@T.prim_func`."""
     names = {**function.__globals__, **enclosing_names(function)}
-    inner = (node for statement in definition_of(function).body for node in ast.walk(statement))
-    decorators = (d for node in inner if isinstance(node, ast.FunctionDef) for d in node.decorator_list)
+    decorators = (d for node in definitions_in(definition_of(function)) for d in node.decorator_list)
     return any(_looked_up(d, names) is prim_func or ast.unparse(d).endswith("prim_func") for d in decorators)
 
 

@@ -11,7 +11,6 @@ from __future__ import annotations
 import __future__
 
 import ast
-import copy
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Mapping
@@ -60,17 +59,28 @@ def _with(context: ast.expr, name: str, body: list[ast.stmt]) -> ast.With:
     return ast.With([ast.withitem(context, ast.Name(name, ast.Store()))], body)
 
 
+def _copied(node: Any) -> Any:
+    """Several times as fast as `copy.deepcopy`, which would be a quarter of a hit in the disk cache."""
+    if isinstance(node, list):
+        return [_copied(each) for each in node]
+    if not isinstance(node, ast.AST):
+        return node
+    twin = type(node).__new__(type(node))
+    vars(twin).update({name: _copied(value) for name, value in vars(node).items()})
+    return twin
+
+
 def _placed(node: Node, original: Any) -> Node:
     """Gives new nodes the position at which `original` starts. A span would move calls to its last line."""
     if "lineno" in node._attributes:
         if hasattr(node, "lineno"):
             return node
-        position = {"lineno": original.lineno, "col_offset": original.col_offset}
-        for name, value in position.items():
-            setattr(node, name, value)
-            setattr(node, f"end_{name}", value)
-    for child in ast.iter_child_nodes(node):
-        _placed(child, original)
+        line, column = original.lineno, original.col_offset
+        vars(node).update(lineno=line, end_lineno=line, col_offset=column, end_col_offset=column)
+    for value in vars(node).values():
+        for child in value if isinstance(value, list) else (value,):
+            if isinstance(child, ast.AST) and not hasattr(child, "lineno"):
+                _placed(child, original)
     return node
 
 
@@ -247,7 +257,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         text, message = ast.unparse(node.test), node.msg and self.visit(node.msg)
-        describe = _thunk(copy.deepcopy(message) or ast.Constant(text))
+        describe = _thunk(_copied(message) or ast.Constant(text))
         return ast.Assert(_hook("check", self.visit(node.test), text, describe), message)
 
     def visit_Nonlocal(self, node: ast.Nonlocal) -> list[ast.stmt]:
@@ -266,7 +276,7 @@ class _Rewriter(ast.NodeTransformer):
 
 def _rewritten_code(function: Callable[..., Any]) -> CodeType:
     code, original = function.__code__, definition_of(function)
-    definition = copy.deepcopy(original)
+    definition = _copied(original)
     definition.name, definition.decorator_list, definition.returns = _BODY, [], None
     definition.body = _Rewriter(code.co_filename).block(definition.body)
     definition.args = _placed(_parameters([*parameter_names(original.args), FRAME]), original)

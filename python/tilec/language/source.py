@@ -30,10 +30,19 @@ def remember_source(function: Callable[..., Any]) -> None:
         _texts[file].append(text)
 
 
+def definitions_in(node: ast.AST) -> Iterator[ast.FunctionDef]:
+    """The `def` statements inside `node`. Expressions hold none, and are most of a tree."""
+    for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+        for child in getattr(node, field, ()):
+            if isinstance(child, ast.FunctionDef):
+                yield child
+            yield from definitions_in(child)
+
+
 @functools.lru_cache(maxsize=32)
 def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
     try:
-        nodes = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef)]
+        nodes = list(definitions_in(ast.parse(text)))
     except SyntaxError:
         return {}
     return {(node.name, (node.decorator_list[0] if node.decorator_list else node).lineno): node for node in nodes}

@@ -7,13 +7,14 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tilec.options import SWITCHES, Options
+from tilec.options import OFF_BY_DEFAULT, SWITCHES, Options
 
 
 class PassConfigKey(str, enum.Enum):
     """The keys of `pass_configs`. Their plain strings work too."""
 
     TILEC_DISABLE = "tilec.disable"
+    TILEC_ENABLE = "tilec.enable"
     TL_ENABLE_FAST_MATH = "tl.enable_fast_math"
     TL_DEVICE_COMPILE_FLAGS = "tl.device_compile_flags"
     TL_PTXAS_REGISTER_USAGE_LEVEL = "tl.ptxas_register_usage_level"
@@ -61,10 +62,18 @@ def options_from(pass_configs: Mapping[Any, Any], compile_flags: str | Iterable[
         except ValueError:
             warnings.warn(f"tilec has no pass config {key!r}, so it has no effect", stacklevel=2)
 
-    disabled = set(words(configs.get(PassConfigKey.TILEC_DISABLE)))
-    if unknown := disabled.difference(SWITCHES):
-        raise ValueError(f"tilec.disable cannot turn off {min(unknown)!r}; it takes {', '.join(sorted(SWITCHES))}")
+    disabled, enabled = (
+        set(words(configs.get(key))) for key in (PassConfigKey.TILEC_DISABLE, PassConfigKey.TILEC_ENABLE)
+    )
+    for key, state, names in (("disable", "off", disabled), ("enable", "on", enabled)):
+        if unknown := names.difference(SWITCHES):
+            raise ValueError(
+                f"tilec.{key} cannot turn {state} {min(unknown)!r}; it takes {', '.join(sorted(SWITCHES))}"
+            )
     disabled.update(switch for key, switch in _SWITCH_OF_KEY.items() if configs.get(key))
+    if both := disabled & enabled:
+        raise ValueError(f"the pass configs turn {min(both)!r} both on and off")
+    disabled |= OFF_BY_DEFAULT - enabled
 
     level = configs.get(PassConfigKey.TL_PTXAS_REGISTER_USAGE_LEVEL)
     if level is not None and level not in range(11):

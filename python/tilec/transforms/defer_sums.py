@@ -1,7 +1,7 @@
 """Takes the cross-lane steps of a sum out of a loop that only goes on adding to it.
 
     for { part = reduce<add> x; total = total * factor + part }
-    ->  total = total on one lane of each row;  for { the same, each lane with its own share };  sum total over the lanes
+    ->  keep total on one lane of each row;  for { the same, each lane with its own share };  sum total over the lanes
 
 Multiplying the shares by a common factor is left to fast math, since a share of zero times infinity is not a number.
 """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import json
 from collections.abc import Callable
 from typing import Any
@@ -20,11 +21,12 @@ from tilec.ir.structure import (
     definer,
     enclosing,
     has_uses,
-    home_of,
     is_inside,
+    parent_of,
     replace,
     statements,
     substitute,
+    users,
     walk,
 )
 from tilec.plan import LaunchPlan, TensorMapPlan
@@ -91,7 +93,8 @@ def outline(kernel: Op, describe: Callable[[Op], TensorMapPlan], descriptor_attr
     for op in statements(body_of(kernel)):
         entry.append(op)
     llvm.ReturnOp(ip=ir.InsertionPoint(entry))
-    substitute(function, dict(zip(captured, entry.arguments)))
+    for value, argument in zip(captured, entry.arguments):
+        _replace_inside(function, value, argument)
     _drop_dead_buffers(function, keep=set())
     for loop in walk(function, "scf.for"):
         _annotate_unrolling(loop)
@@ -111,13 +114,27 @@ def _drop_dead_buffers(root: Op, keep: set[Op]) -> None:
             op.erase()
 
 
+def _values_before(op: Op) -> list[ir.Value]:
+    """The values from outside that `op` can see."""
+    block, parent = op.operation.block, parent_of(op)
+    earlier = itertools.takewhile(lambda other: other != op, statements(block))
+    outer = [] if parent is None or parent.name == "func.func" else _values_before(parent)
+    return [*outer, *block.arguments, *(result for other in earlier for result in other.results)]
+
+
+def _replace_inside(function: Op, value: ir.Value, by: ir.Value) -> None:
+    for op in users(value):
+        if is_inside(op, function):
+            substitute(op, {value: by})
+
+
 def _sink_host_code(kernel: Op, descriptors: set[Op]) -> list[ir.Value]:
     """Clones the arithmetic that the kernel takes from outside, and returns the arguments that it still uses."""
     mapping: dict[ir.Value, ir.Value] = {}
     arguments: dict[int, ir.Value] = {}
 
     def sink(value: ir.Value) -> None:
-        if value in mapping or is_inside(home_of(value), kernel):
+        if value in mapping:
             return
         if (op := definer(value)) is None:
             arguments[value.arg_number] = value
@@ -126,14 +143,13 @@ def _sink_host_code(kernel: Op, descriptors: set[Op]) -> list[ir.Value]:
             sink(operand)
         clone(op, mapping)
 
-    ops = [op for op in walk(kernel)[1:] if op not in descriptors]
     with at_start(body_of(kernel)):
-        for op in ops:
-            operands = op.operands
-            for position, operand in enumerate(operands):
-                sink(operand)
-                if operand in mapping:
-                    operands[position] = mapping[operand]
+        for value in _values_before(kernel):
+            uses = [(use.owner.opview, use.operand_number) for use in value.uses]
+            for op, position in uses:
+                if op != kernel and op not in descriptors and is_inside(op, kernel):
+                    sink(value)
+                    op.operands[position] = mapping.get(value, value)
     return [arguments[number] for number in sorted(arguments)]
 
 

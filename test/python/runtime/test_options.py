@@ -41,7 +41,18 @@ def test_keys_and_their_strings_become_options():
         "tl.disable_vectorize_256": True,
         "tilec.disable": ["persistence"],
     }
-    assert options_from(configs) == Options(True, frozenset({"wgmma", "persistence"}), ("--register-usage-level=0",))
+    assert options_from(configs) == Options(
+        True, frozenset({"wgmma", "persistence", "ping_pong"}), ("--register-usage-level=0",)
+    )
+
+
+def test_a_switch_that_is_off_by_default_can_be_turned_on():
+    assert options_from({}) == Options()
+    assert options_from({"tilec.enable": "ping_pong"}).disabled == frozenset()
+    with pytest.raises(ValueError, match="cannot turn on 'pong'"):
+        options_from({"tilec.enable": "pong"})
+    with pytest.raises(ValueError, match="'wgmma' both on and off"):
+        options_from({"tilec.enable": "wgmma", "tl.disable_wgmma": True})
 
 
 def test_the_fast_math_flag_is_honoured():
