@@ -7,6 +7,16 @@ import tilec.language as T
 from checking import assert_close, launch, random, report
 
 
+@T.macro
+def add_product(acc, X_tile, packed, row_scales, start, depth, first_group, group):
+    """Unpacks `depth` weights of each row of a tile, from column `start`, and multiplies by them."""
+    weights = T.alloc_fragment((packed.shape[0], depth), X_tile.dtype)
+    for n, j in T.Parallel(packed.shape[0], depth):
+        code = (packed[n, (start + j) // 2] >> (j % 2 * 4)) & 15
+        weights[n, j] = (T.cast(code, X_tile.dtype) - 8) * row_scales[n, first_group + (start + j) // group]
+    T.gemm(weights, X_tile[:, start : start + depth], acc, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)
+
+
 @tilec.jit
 def matmul_int4_weights(
     X, W, scales, group=128, dtype=T.float16, block_M=16, block_N=64, block_K=256, stages=4, threads=128
@@ -23,7 +33,6 @@ def matmul_int4_weights(
         X_tile = T.alloc_shared((block_M, block_K), dtype)
         packed = T.alloc_shared((block_N, block_K // 2), T.uint8)
         row_scales = T.alloc_shared((block_N, T.ceildiv(K, block_K) * block_K // group), dtype)
-        weights = T.alloc_fragment((block_N, block_K), dtype)
         # The product is transposed: the left operand is the one that may stay in registers, and that must be tall.
         acc = T.alloc_fragment((block_N, block_M), T.float32)
 
@@ -33,10 +42,9 @@ def matmul_int4_weights(
             T.copy(X[by * block_M, k * block_K], X_tile)
             # Weights are read once, so they should not push anything else out of the L2 cache.
             T.copy(W[bx * block_N, k * (block_K // 2)], packed, eviction_policy="evict_first")
-            for n, j in T.Parallel(block_N, block_K):
-                code = (packed[n, j // 2] >> (j % 2 * 4)) & 15
-                weights[n, j] = (T.cast(code, dtype) - 8) * row_scales[n, k * (block_K // group) + j // group]
-            T.gemm(weights, X_tile, acc, transpose_B=True, policy=T.GemmWarpPolicy.FullRow)
+            # The second half is unpacked while the matrix unit multiplies by the first.
+            add_product(acc, X_tile, packed, row_scales, 0, block_K // 2, k * (block_K // group), group)
+            add_product(acc, X_tile, packed, row_scales, block_K // 2, block_K // 2, k * (block_K // group), group)
         for n, m in T.Parallel(block_N, block_M):
             Y[by * block_M + m, bx * block_N + n] = acc[n, m]
     return Y
