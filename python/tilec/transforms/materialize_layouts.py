@@ -35,7 +35,7 @@ from tilec.target import Target
 from .analysis.carried import carried_pairs, only_adds
 from .analysis.effects import COLLECTIVE_OPS, ELEMENT_OPS, Access, accesses_in, by_root, storage_of
 from .analysis.elements import touched_by
-from .analysis.exchanges import may_reach
+from .analysis.exchanges import wants_a_copy_each
 from .analysis.gemms import Gemm, choose_implementation
 from .analysis.uniformity import Uniformity
 from .conversions import copy_under, earliest_place, relaid, rounds_for, scratch_for, through_shared
@@ -158,19 +158,18 @@ def _move_to_shared(root: Op, reason: str) -> None:
     set_attr(root, "layout", memory.linear(type_.shape) if linear else default_layout(type_))
 
 
-def _leave_replicas_stale(stores: list[Op], uniformity: Uniformity) -> bool:
+def _leave_replicas_stale(stores: list[Op], accesses: list[Access], uniformity: Uniformity) -> bool:
     """Whether stores to a fragment that every thread holds in full would reach only some of the copies."""
     if not all(uniformity.is_uniform(index) for store in stores for index in store.indices):
         return True
-    # Threads that store different values to one element can only mean to have a copy each, as of a local buffer.
-    if any(not uniformity.is_uniform(store.value) and may_reach(store).sum() > 1 for store in stores):
+    if wants_a_copy_each(accesses, lambda value: not uniformity.is_uniform(value)):
         return False
     return any(uniformity.diverges(outer) for store in stores for outer in ancestors(store))
 
 
 def _fit_per_thread_code(kernel: Op) -> None:
     uniformity = None
-    for root in by_root(accesses_in(kernel, "fragment")):
+    for root, every_access in by_root(accesses_in(kernel, "fragment")).items():
         if _reinterpreted(root):
             _move_to_shared(root, "it is viewed at another width")
             continue
@@ -180,7 +179,7 @@ def _fit_per_thread_code(kernel: Op) -> None:
         uniformity = uniformity or Uniformity(kernel)
         apart = [a for a in accesses if layout != spread.replicated(layout.shape, current_threads(a.op))]
         stores = [access.op for access in accesses if access.writes]
-        if any(a.writes for a in apart) or _leave_replicas_stale(stores, uniformity):
+        if any(a.writes for a in apart) or _leave_replicas_stale(stores, every_access, uniformity):
             _move_to_shared(root, "code outside a parallel loop writes elements that other threads hold")
         elif not all(lies_within(layout, current_threads(access.op)) for access in apart):
             _move_to_shared(root, "threads that do not hold it read it")

@@ -5,6 +5,7 @@ import pytest
 from fuzz.campaign import Program, check, describe, try_seed, without_ptxas
 from fuzz.reading import Meaningless
 from fuzz.statements import write_program
+from runtime.programs import needs_cpu_backend
 from tilec.transforms import converge, insert_barriers, materialize_layouts, positions
 
 
@@ -82,3 +83,20 @@ def test_a_planted_fault_is_caught(plant, feature, monkeypatch):
             seed, failure = next((seed, failure) for seed in seeds if (failure := try_seed(seed)[2]))
         assert failure.kind in ("wrong result", "RaceError", "MemoryAccessError"), failure.details
         assert try_seed(seed)[2] is None
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "gfx942", pytest.param("cpu", marks=needs_cpu_backend)])
+@pytest.mark.parametrize("lone_thread", ["(tx + bx + 1) % 64 < 1", "tx == n"])
+def test_a_lone_thread_that_is_picked_at_run_time_sets_an_element_for_all(lone_thread, target):
+    source = f"""@T.prim_func
+def main(n: T.int32, in0: T.Tensor((64,), "float32"), out0: T.Tensor((1, 64), "float32")):
+    with T.Kernel(1, threads=64) as bx:
+        tx = T.get_thread_binding()
+        f = T.alloc_fragment((1,), "float32")
+        T.fill(f, 100)
+        if {lone_thread}:
+            f[0] = in0[tx]
+        for i in T.Parallel(64):
+            out0[bx, i] = f[0]
+"""
+    assert check(Program(source, target, 37)) is None

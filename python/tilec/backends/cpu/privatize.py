@@ -17,7 +17,7 @@ from tilec.ir.types import buffer_type, lanes_of
 from tilec.ir.windows import root_of
 from tilec.target import Target
 from tilec.transforms.analysis.effects import Access, accesses_in, by_root
-from tilec.transforms.analysis.exchanges import may_reach
+from tilec.transforms.analysis.exchanges import wants_a_copy_each
 from tilec.transforms.element_ops import rebuild_access
 from tilec.transforms.passes import kernel_pass
 
@@ -39,11 +39,10 @@ def _is_private_local(accesses: list[Access], variation: Variation) -> bool:
 
 
 def _is_private_fragment(accesses: list[Access], variation: Variation) -> bool:
-    """Threads that store different values to one element can only mean to have a copy each, as they do on a GPU."""
     stores = [access.op for access in accesses if access.writes and not _in_parallel(access)]
     if any(variation.varies(index) for store in stores for index in store.indices):
         return False
-    return any(variation.varies(store.value) and may_reach(store).sum() > 1 for store in stores)
+    return wants_a_copy_each(accesses, variation.varies)
 
 
 def _private_buffers(kernel: Op) -> set[Op]:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tilec._mlir import ir
 from tilec.ir.scalars import known
-from tilec.ir.structure import Op, ancestors, blocks_of, current_threads, definer, statement_in
+from tilec.ir.structure import Op, ancestors, blocks_of, current_threads, definer, enclosing, statement_in
 from tilec.layout.digits import Table
 
 from .effects import ELEMENT_OPS, Access
 from .evaluation import over_threads
 from .footprint import shared_range
-from .uniformity import terminator_of
+from .uniformity import controls_of, terminator_of
 
 
 def terms_of(condition: ir.Value) -> list[ir.Value]:
@@ -40,6 +42,22 @@ def may_reach(op: Op) -> Table:
         elif all(mask is not None for mask in masks):
             reaches &= ~taken
     return reaches
+
+
+def wants_a_copy_each(accesses: list[Access], varies: Callable[[ir.Value], bool]) -> bool:
+    """Whether a fragment serves as a local buffer, since several threads store different values to one element.
+
+    Where data decide how many threads store, a tile op or parallel loop that reads the element shows that one does.
+    """
+    by_threads = [a for a in accesses if a.op.name in ELEMENT_OPS and enclosing(a.op, "tile.parallel") is None]
+    is_read_as_tile = sum(a.reads for a in by_threads) < sum(a.reads for a in accesses)
+    for store in (access.op for access in by_threads if access.writes):
+        if varies(store.value) and may_reach(store).sum() > 1:
+            tests = [term for op in ancestors(store) for control in controls_of(op) for term in terms_of(control)]
+            is_sure = all(over_threads(test, current_threads(store)) is not None for test in filter(varies, tests))
+            if is_sure or not is_read_as_tile:
+                return True
+    return False
 
 
 def may_exchange(first: Access, second: Access) -> bool:
