@@ -55,6 +55,16 @@ const DLPackExchangeApi *exchangeApi(PyTypeObject *type) {
   return lastApi = api;
 }
 
+/// Whether a tensor is a view of PyTorch's whose memory holds the other sign, which DLPack does not say. Asking takes
+/// 0.1 us, and such a view is the imaginary part of a conjugate, so one that has neighbouring elements is not asked.
+bool isNegated(py::handle object, const DLTensor &tensor) {
+  for (int32_t axis = 0; axis < tensor.rank; ++axis)
+    if (tensor.shape[axis] > 1 && (!tensor.strides || tensor.strides[axis] == 1))
+      return false;
+  py::object ask = py::getattr(object, "is_neg", py::none());
+  return !ask.is_none() && ask().cast<bool>();
+}
+
 /// Adds a NumPy array to a key, and returns its address. NumPy's DLPack export lacks the types of ml_dtypes.
 uintptr_t describeArray(const py::array &array, std::vector<int64_t> &key) {
   auto address = reinterpret_cast<uintptr_t>(array.data());
@@ -92,9 +102,10 @@ py::tuple describe(const py::tuple &arguments) {
     }
     auto address = reinterpret_cast<uintptr_t>(tensor.data) + tensor.byteOffset;
     values[i] = py::int_(address);
+    // A tensor that must be refused gets an alignment that no good one has.
+    int64_t alignment = !address || (api && isNegated(argument, tensor)) ? -1 : int64_t(address % 32);
     key.insert(key.end(), {kTensor, tensor.deviceType, tensor.deviceId, tensor.typeCode, tensor.typeBits,
-                           tensor.typeLanes, address ? int64_t(address % 32) : -1, tensor.rank,
-                           tensor.strides != nullptr});
+                           tensor.typeLanes, alignment, tensor.rank, tensor.strides != nullptr});
     key.insert(key.end(), tensor.shape, tensor.shape + tensor.rank);
     if (tensor.strides)
       key.insert(key.end(), tensor.strides, tensor.strides + tensor.rank);

@@ -43,6 +43,7 @@ def disable_cache() -> None:
 
 
 def enable_cache() -> None:
+    """Undoes `disable_cache`."""
     global _enabled
     _enabled = True
 

@@ -98,6 +98,8 @@ def to_capsule(value: Any, stream_of: Callable[[int], int] | None = None) -> Any
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
         return value
     if is_torch_tensor(value):
+        if value.is_neg():
+            raise BufferError("a capsule cannot hold a negated view")
         # The method refuses a tensor that requires a gradient, or that is not on the current device.
         return sys.modules["torch"].utils.dlpack.to_dlpack(value)
     device_type, number = value.__dlpack_device__()

@@ -87,6 +87,13 @@ def test_a_tensor_whose_memory_was_freed_does_not_pass_for_a_known_one(seen):
         kernel(x, 1.0)
 
 
+def test_a_negated_view_does_not_pass_for_a_known_tensor(seen):
+    kernel, numbers = scale_kernel([1]), torch.ones(1, dtype=torch.cfloat)
+    kernel(numbers.imag, 1.0)
+    with pytest.raises(ValueError, match="src is a negated view"):
+        kernel(numbers.conj().imag, 1.0)
+
+
 def test_a_scalar_is_part_of_the_key_only_if_the_host_reads_it(seen):
     signature = Signature("f", (Parameter("blocks", "scalar", "int32"), Parameter("seed", "scalar", "int64")))
     kernel, seen.arity = kernel_from(signature, [LaunchPlan("f", (argument(0), 1, 1), 32, 0, (1,))]), 1
