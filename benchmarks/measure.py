@@ -33,7 +33,7 @@ def _turns(functions, rounds):
         yield from shuffler.sample(list(functions.items()), len(functions))
 
 
-def device_seconds(functions, rounds=48, warmup_rounds=3):
+def device_seconds(functions, rounds=40, warmup_rounds=3):
     """The median GPU time of each function, starting from a flushed L2 cache."""
     flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
     events = {name: [] for name in functions}

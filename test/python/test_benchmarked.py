@@ -1,4 +1,4 @@
-"""Each kernel that the benchmarks time, with each of its tunings, on a small problem and with the simulator's checks on.
+"""Each kernel that the benchmarks time, with each of its tunings, on a small problem with the simulator's checks on.
 
 As in the benchmarks, the tiles divide the shapes, a block works through several tiles, and the rings wrap round.
 """

@@ -33,7 +33,8 @@ from .passes import is_enabled, kernel_pass
 
 def _flow(start: Op, accesses: dict[Op, list[Access]]) -> tuple[dict[Op, None], set[ir.Value], set[Op]] | None:
     """The fragments and values that `start` reaches, and the ops that use them. None unless all of those are sums."""
-    roots, values, steps = {start: None}, set(), set()
+    roots, values = {start: None}, set()
+    steps: set[Op] = set()
     stack = [access.op.result for access in accesses[start] if access.op.name == "tile.load"]
     while stack:
         values.add(value := stack.pop())

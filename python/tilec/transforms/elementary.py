@@ -40,7 +40,7 @@ def _pi() -> Fraction:
 
 def _parts(number: Fraction, count: int) -> list[float]:
     """Doubles whose sum is ever nearer to `number`."""
-    return [first := float(number), *_parts(number - Fraction(first), count - 1)] if count else []
+    return [float(number), *_parts(number - Fraction(float(number)), count - 1)] if count else []
 
 
 def _exp_of_sum(x: Real, small: Real | float) -> Real:
@@ -187,7 +187,7 @@ def _quarter_turns(x: Real) -> Real:
     numbers = [part for n in range(_TABLE_ROWS) for part in _parts(2 ** (_TABLE_STEP * n + 1) / _pi() % 4, 3)]
     contents = f'dense<"0x{np.array(numbers, "<f8").tobytes().hex()}"> : tensor<{len(numbers)}xf64>'
     text = f"llvm.mlir.global internal constant @{_TABLE}({contents}) {{addr_space = 1 : i32}}"
-    declare(row.owner.opview, _TABLE, f"{text} : !llvm.array<{len(numbers)} x f64>")
+    declare(s.value_of(row).owner.opview, _TABLE, f"{text} : !llvm.array<{len(numbers)} x f64>")
     whole, total = x.scaled(s.mul(row, -_TABLE_STEP)), x.like(0)
     for place in reversed(range(3)):
         address = advance(llvm.mlir_addressof(pointer_type("global"), _TABLE), s.add(s.mul(row, 3), place), "f64")

@@ -13,7 +13,7 @@ from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.diagnostics import remark
-from tilec.ir.structure import Op, body_of, parent_of, statements, walk
+from tilec.ir.structure import Op, ancestors, body_of, statements, walk
 from tilec.ir.types import buffer_type
 from tilec.ir.windows import window_of
 from tilec.target import Target
@@ -46,7 +46,7 @@ def _stores(fill: Op) -> list[Op]:
 
 
 def _refusal(fill: Op, budget: int) -> str | None:
-    loop, (store, *others) = parent_of(fill), _stores(fill)
+    loop, (store, *others) = next(ancestors(fill)), _stores(fill)
     if not is_enabled(fill, "register_prefetch"):
         return "'register_prefetch' is off, by request or because the kernel spills with it"
     if loop.name != "scf.for":
@@ -60,7 +60,7 @@ def _refusal(fill: Op, budget: int) -> str | None:
 
 
 def _prefetch(kernel: Op, fill: Op) -> None:
-    loop, (store,) = parent_of(fill), _stores(fill)
+    loop, (store,) = next(ancestors(fill)), _stores(fill)
     window, body = window_of(store.buffer), statements(loop.body)
     type_ = window.type._replace(shape=tuple(fill.extents), scope="fragment")
     held = control.allocate(kernel, f"{window.label}.ahead", type_, layout=layout_of(fill))

@@ -150,8 +150,10 @@ class _Stager:
             count = min(len(parts.pieces), 2)
             key = type_, count, parts.height, current_threads(loop)
             if key not in self._buffers and count * type_.shape[0] * width <= room:
-                options = {"layout": memory.panels(type_.shape, type_.bits, width)}
-                options |= {WARP_PRIVATE: len(parts.corners.table) > 1}
+                options = {
+                    "layout": memory.panels(type_.shape, type_.bits, width),
+                    WARP_PRIVATE: len(parts.corners.table) > 1,
+                }
                 label = f"{tensor.label}.staging"
                 self._buffers[key] = [control.allocate(self.kernel, label, type_, **options) for _ in range(count)]
             if key in self._buffers:
