@@ -35,7 +35,8 @@ def stub(tmp_path_factory):
     triton = importlib.util.find_spec("triton")
     if triton is None or not shutil.which("c++"):
         pytest.skip("needs a C++ compiler, and the HIP headers that come with Triton")
-    library = tmp_path_factory.mktemp("hip") / "libamdhip64.so"
+    # It stays loaded, so under the runtime's own name later tests would find a GPU.
+    library = tmp_path_factory.mktemp("hip") / "hip_stub.so"
     headers, names = Path(triton.origin).parent / "backends/amd/include", (f"DESCRIBE({n})" for n in driver.PROTOTYPES)
     flags = ["-std=c++17", "-shared", "-fPIC", "-D__HIP_PLATFORM_AMD__", f"-DFUNCTIONS={' '.join(names)}"]
     subprocess.run(["c++", *flags, "-I", headers, Path(__file__).parent / "hip_stub.cpp", "-o", library], check=True)

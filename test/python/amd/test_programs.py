@@ -12,6 +12,7 @@ from amd.launching import CHIPS, WAVE_SIZES, disassembly, full, needs_llvm, samp
 from fuzz.campaign import describe, try_seed
 from portable import DEFAULTS, EXAMPLES, VARIANTS, name_of
 from products import remarks_of
+from test_gpt2 import assert_as_accurate, small_model
 from tilec.backends.amd.target import AmdTarget
 from tilec.backends.amd.toolchain import find_toolchain
 
@@ -83,6 +84,15 @@ def test_example_matches_pytorch_with_no_scratch_memory(example, options, chip, 
         assert_gemms_use_the_matrix_unit(kernel, chip, tmp_path)
         # Heads of 128 double the accumulators of tiles that already fill RDNA's registers.
         assert not scratch_bytes(kernel) or (options.get("dim") == 128 and WAVE_SIZES[chip] == 32)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("chip", CHIPS)
+def test_gpt2_matches_transformers(chip, load, monkeypatch):
+    transformers = pytest.importorskip("transformers", reason="needs the transformers package")
+    monkeypatch.setenv("TILEC_SIMULATE", "1")
+    model, tokens = small_model(transformers, "cpu", layers=1).half(), torch.randint(203, (38,)).tolist()
+    assert_as_accurate(load(chip, "gpt2")["GPT2"](model).logits(tokens), model, tokens)
 
 
 @needs_llvm
