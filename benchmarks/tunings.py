@@ -10,7 +10,10 @@ THIN_GEMM = _tiles((128, 128, 6, 256), (64, 64, 6, 128, 128))
 FP8_GEMM = _tiles((128, 256, 4, 256), (128, 192, 5, 256))
 # By head size.
 ATTENTION = {64: _tiles((192, 128, 2, 384), (192, 128, 4, 384), (128, 128, 2, 256)), 128: _tiles((128, 128, 2, 256))}
-ATTENTION_BACKWARD = {64: _tiles((64, 128, 2, 256), (128, 128, 2, 256)), 128: _tiles((64, 128, 2, 256))}
+ATTENTION_BACKWARD = {
+    64: _tiles((64, 128, 2, 256), (64, 128, 4, 256), (128, 128, 2, 256)),
+    128: _tiles((64, 128, 2, 256)),
+}
 INT4_GEMM = [{"block_K": 512, "stages": 4}, {"block_K": 512, "stages": 6}]
 ROWS = [{"threads": 128}, {"threads": 256}]
 FP8_CAST = [{"block_G": 32}, {"block_G": 64}]
