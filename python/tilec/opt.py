@@ -14,6 +14,7 @@ from tilec.backends import all_targets, resolve_target
 from tilec.errors import CompileError
 from tilec.ir.diagnostics import PassError, remark_sink
 from tilec.ir.version import check_version
+from tilec.ir.types import forget_types
 from tilec.target import Target
 from tilec.transforms.passes import Pass
 
@@ -32,6 +33,7 @@ def _target(flag: str, name: str) -> Target:
 def _run(step: Pass, capsule: object, target_name: str) -> bool:
     module = ir.Operation._CAPICreate(capsule)
     _contexts.append(module.context)
+    forget_types()
     with module.context, module.location:
         try:
             check_version(module)

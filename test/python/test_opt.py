@@ -105,3 +105,19 @@ def test_no_pass_crashes_when_another_is_skipped(stages, skipped):
 
 def test_the_manual_lists_the_passes_in_order():
     assert re.findall(r"^\| `(tile-[a-z-]+)` \|", (ROOT / "docs/tilec-opt.md").read_text(), re.MULTILINE) == PASSES
+
+
+def test_a_section_of_a_split_file_never_sees_the_types_of_an_earlier_one():
+    section = """func.func @f() {{
+      %c1 = arith.constant 1 : i32
+      tile.kernel "k" grid(%c1) threads 32 {{
+        %a = tile.alloc "a" : !tile.buffer<{0}xi8, shared>
+        tile.copy %a to %a : !tile.buffer<{0}xi8, shared> to !tile.buffer<{0}xi8, shared>
+      }}
+      return
+    }}
+    """
+    sizes = [str(size) for size in range(100, 160)]
+    text = "\n// -----\n".join(map(section.format, sizes))
+    output = output_of(text, "--split-input-file", "--tile-layout-shared=target=sm_80")
+    assert re.findall(r"#tile.layout<(\d+)", output) == sizes

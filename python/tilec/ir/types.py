@@ -84,6 +84,11 @@ def _as_buffer(type_: ir.Type) -> BufferType | None:
     return _parse_buffer(str(type_))
 
 
+def forget_types() -> None:
+    """For contexts that Python cannot keep alive. A later type may get the address of one that has been freed."""
+    _as_buffer.cache_clear()
+
+
 def is_buffer(value: ir.Value) -> bool:
     return _as_buffer(value.type) is not None
 
