@@ -13,8 +13,8 @@ from tilec._mlir._mlir_libs import _tilec
 from tilec.backends import all_targets, resolve_target
 from tilec.errors import CompileError
 from tilec.ir.diagnostics import PassError, remark_sink
-from tilec.ir.version import check_version
 from tilec.ir.types import forget_types
+from tilec.ir.version import check_version
 from tilec.target import Target
 from tilec.transforms.passes import Pass
 
