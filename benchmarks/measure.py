@@ -33,17 +33,26 @@ def _turns(functions, rounds):
         yield from shuffler.sample(list(functions.items()), len(functions))
 
 
+def _events_round(function, flush):
+    """The GPU must still be flushing once the call is queued, or it would wait for the host between the events."""
+    for flushes in (1, 4, 16, 64, 256):
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        for _ in range(flushes):
+            flush.zero_()
+        start.record()
+        function()
+        end.record()
+        if not start.query():
+            return start, end
+    raise RuntimeError("the host cannot keep ahead of the GPU: it is too busy, or a candidate synchronizes")
+
+
 def device_seconds(functions, rounds=40, warmup_rounds=3):
     """The median GPU time of each function, starting from a flushed L2 cache."""
     flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
     events = {name: [] for name in functions}
     for name, function in _turns(functions, warmup_rounds + rounds):
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        flush.zero_()
-        start.record()
-        function()
-        end.record()
-        events[name].append((start, end))
+        events[name].append(_events_round(function, flush))
     torch.cuda.synchronize()
     return {
         name: statistics.median(start.elapsed_time(end) for start, end in pairs[warmup_rounds:]) / 1e3
