@@ -32,10 +32,10 @@ def test_signature():
 
     signature, (b_, m_, n_) = program.signature, [("argument", index) for index in (5, 6, 7)]
     assert signature.parameters == (
-        Parameter("A", "tensor", "float16", (b_, m_, n_), (("mul", n_, m_), n_, 1)),
-        Parameter("spare", "tensor", "float32", (4, 4), (4, 1), used=False),
-        Parameter("count", "scalar", "int64"),
-        Parameter("raw", "pointer", "int64"),
+        Parameter("A", "tensor", "float16", (b_, m_, n_), (("mul", n_, m_), n_, 1), written=False),
+        Parameter("spare", "tensor", "float32", (4, 4), (4, 1), used=False, written=False),
+        Parameter("count", "scalar", "int64", written=False),
+        Parameter("raw", "pointer", "int64", written=False),
         Parameter("scratch", "workspace", "int32", (("add", m_, 1),), (1,)),
     )
     assert signature.symbols == tuple(Symbol(name, "int32") for name in "bmn")

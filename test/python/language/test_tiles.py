@@ -104,7 +104,7 @@ def test_gemm():
         a, c = T.alloc_shared((64, 32), T.float16), T.alloc_fragment((64, 64), T.float32)
         T.gemm(a, a, c)  # here
 
-    @refused("C of T.gemm must be a fragment buffer, but `a` (64, 64) is shared")
+    @refused("C of T.gemm must be a fragment or tmem buffer, but `a` (64, 64) is shared")
     def _(A, N):
         a = T.alloc_shared((64, 64), T.float16)
         T.gemm(a, a, a)  # here
