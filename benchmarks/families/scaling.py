@@ -1,9 +1,10 @@
 """Cold compilation to a cubin, of a kernel that repeats a usual body, to show that time and memory grow linearly."""
 
 import multiprocessing
-import resource
+import re
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import tilec
 import tilec.language as T
@@ -44,13 +45,17 @@ def layers(count):
     return network
 
 
+def _peak_mebibytes():
+    """`getrusage` would give the peak of the parent process, if that was higher."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
 def _compile(count):
     tilec.disable_cache()
     tilec.compile(layers(1), target="sm_90a")
-    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    before, start = _peak_mebibytes(), time.perf_counter()
     tilec.compile(layers(count), target="sm_90a")
-    seconds = time.perf_counter() - start
-    grown = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    seconds, grown = time.perf_counter() - start, _peak_mebibytes() - before
     return {"length": count, "seconds": seconds, "seconds per length": seconds / count, "MiB more than at 1": grown}
 
 
