@@ -17,9 +17,8 @@ import pytest
 from amd.launching import run
 from tilec.sim.amdgcn.instructions.matrices import operand_map, result_map
 
-_BESIDE_THE_CHECKOUT = Path(__file__).parents[4] / "shared" / "hardware" / "amd-matrix-layouts.json"
-TABLES = Path(os.environ.get("TILEC_AMD_TABLES", _BESIDE_THE_CHECKOUT))
-if not TABLES.exists():
+TABLES = Path(os.environ.get("TILEC_AMD_TABLES", ""))
+if not TABLES.is_file():
     pytest.skip(
         "the tables of AMD's Matrix Instruction Calculator are absent; see TILEC_AMD_TABLES", allow_module_level=True
     )

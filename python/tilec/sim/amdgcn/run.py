@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from tqdm import tqdm
 
 from tilec.errors import SimulationError
 from tilec.sim.amdgcn.program import Program, load_program
@@ -19,9 +18,7 @@ from tilec.sim.machine.block import Block, Machine
 from tilec.sim.machine.lanes import MAX_THREADS
 from tilec.sim.machine.memory import NamedRange, global_space
 from tilec.sim.machine.reports import BlockIdentity
-from tilec.sim.machine.scheduler import run_clusters
-
-_SECONDS_BEFORE_PROGRESS = 2
+from tilec.sim.machine.scheduler import run_launch
 
 
 def run_amdgcn(llvm_ir: str, chip: str, launch: Launch, *, checks: bool = True) -> None:
@@ -44,16 +41,7 @@ def run_amdgcn(llvm_ir: str, chip: str, launch: Launch, *, checks: bool = True) 
             warp_size=CHIPS[chip].wave_size,
             checks=checks,
         )
-        with tqdm(
-            desc=f"simulating {launch.entry}",
-            total=math.prod(launch.grid),
-            unit="block",
-            delay=_SECONDS_BEFORE_PROGRESS,
-            miniters=0,
-            leave=False,
-            disable=None,
-        ) as progress:
-            run_clusters(machine, _workgroups(machine, grid), progress.update)
+        run_launch(machine, _workgroups(machine, grid), launch)
 
 
 def _workgroups(machine: Machine, grid: Grid) -> Iterator[list[Block]]:

@@ -7,10 +7,14 @@ that are running have ended or are stuck.
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Callable, Iterator
 
+from tqdm import tqdm
+
 from tilec.errors import DeadlockError
+from tilec.sim.launch import Launch
 from tilec.sim.machine.block import Block, Group, Machine, Step
 from tilec.sim.machine.lanes import Array, describe_threads, spans_of, widen
 from tilec.sim.machine.reports import Site
@@ -19,6 +23,7 @@ _TURNS_PER_SLICE = 2048
 # A spin that counts its turns never repeats a state. It is given this many rounds to time out by itself.
 _PATIENCE = 20_000
 _BLOCKS_REPORTED = 4
+_SECONDS_BEFORE_PROGRESS = 2
 
 
 def jump(block: Block, bits: int, source: int, target: int) -> None:
@@ -119,8 +124,22 @@ def _outlasts_spins(machine: Machine, blocks: list[Block]) -> bool:
     return False
 
 
-def run_clusters(machine: Machine, clusters: Iterator[list[Block]], report: Callable[[int], object]) -> None:
-    """Runs a launch to its end. `report` is called now and then with the number of blocks that have just ended."""
+def run_launch(machine: Machine, clusters: Iterator[list[Block]], launch: Launch) -> None:
+    """Runs a launch to its end. A long one shows its progress on a terminal."""
+    with tqdm(
+        desc=f"simulating {launch.entry}",
+        total=math.prod(launch.grid),
+        unit="block",
+        delay=_SECONDS_BEFORE_PROGRESS,
+        miniters=0,
+        leave=False,
+        disable=None,
+    ) as progress:
+        _run_clusters(machine, clusters, progress.update)
+
+
+def _run_clusters(machine: Machine, clusters: Iterator[list[Block]], report: Callable[[int], object]) -> None:
+    """`report` is called now and then with the number of blocks that have just ended."""
     running: list[list[Block]] = []
     while True:
         fresh = next(clusters, None)

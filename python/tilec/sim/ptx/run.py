@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
-from tqdm import tqdm
 
 from tilec.errors import SimulationError
 from tilec.sim.launch import GlobalBuffer, Launch, TensorMap
@@ -16,7 +15,7 @@ from tilec.sim.machine.block import Block, Machine
 from tilec.sim.machine.lanes import MAX_THREADS
 from tilec.sim.machine.memory import AddressSpace, Memory, NamedRange, global_space, poisoned
 from tilec.sim.machine.reports import BlockIdentity
-from tilec.sim.machine.scheduler import run_clusters
+from tilec.sim.machine.scheduler import run_launch
 from tilec.sim.ptx import tensor_maps
 from tilec.sim.ptx.decoding import literal
 from tilec.sim.ptx.parser import Variable
@@ -27,7 +26,6 @@ from tilec.sim.ptx.symbols import Symbols
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 _LARGEST_CLUSTER = 16
 _LARGEST_SHARED = 227 * 1024
-_SECONDS_BEFORE_PROGRESS = 2
 
 
 def run_ptx(ptx: str, launch: Launch, *, checks: bool = True) -> None:
@@ -44,16 +42,7 @@ def run_ptx(ptx: str, launch: Launch, *, checks: bool = True) -> None:
             warp_size=WARP_SIZE,
             checks=checks,
         )
-        with tqdm(
-            desc=f"simulating {launch.entry}",
-            total=math.prod(launch.grid),
-            unit="block",
-            delay=_SECONDS_BEFORE_PROGRESS,
-            miniters=0,
-            leave=False,
-            disable=None,
-        ) as progress:
-            run_clusters(machine, _clusters(machine, grid), progress.update)
+        run_launch(machine, _clusters(machine, grid), launch)
 
 
 def _positions(shape: tuple[int, ...]) -> Iterator[tuple[int, int, int]]:
