@@ -31,6 +31,11 @@ LESS_SHARED_MEMORY = {
 }
 # Those of these need more than the 256 registers that a thread has on RDNA.
 FEWER_REGISTERS = {"matmul_fp8": {"block_N": 128}, "linear_attention": {"chunk": 32}}
+FOR_HEADS_OF_128 = {
+    "attention": {"block_N": 64},
+    "attention_varlen": {"block_N": 64},
+    "attention_backward": {"block_N": 16, "block_M": 32},
+}
 
 
 @pytest.fixture
@@ -49,9 +54,12 @@ def load(monkeypatch):
 
 
 def every_run():
-    """Each example goes to every chip, and each of its variants to one, in turn."""
+    """Each example goes to every chip, as do the largest heads. Other variants go to one chip each, in turn."""
     runs = [(*case, chip) for case in DEFAULTS for chip in CHIPS]
-    for example, options, chip in runs + [(*case, CHIPS[n % len(CHIPS)]) for n, case in enumerate(VARIANTS)]:
+    for number, (example, options) in enumerate(VARIANTS):
+        chips = CHIPS if options.get("dim") == 128 else [CHIPS[number % len(CHIPS)]]
+        runs += [(example, options, chip) for chip in chips]
+    for example, options, chip in runs:
         marks = () if (example, chip) in BY_DEFAULT and not options else pytest.mark.full
         yield pytest.param(example, options, chip, id=f"{name_of(example, options)}-{chip}", marks=marks)
 
@@ -74,7 +82,8 @@ def test_example_matches_pytorch_with_no_scratch_memory(example, options, chip, 
 
     def simulate(function, *args, **kwargs):
         kwargs |= LESS_SHARED_MEMORY.get(function.__name__, {}) if chip != "gfx950" else {}
-        kwargs |= FEWER_REGISTERS.get(function.__name__, {}) if WAVE_SIZES[chip] == 32 else {}
+        if WAVE_SIZES[chip] == 32:
+            kwargs |= (FOR_HEADS_OF_128 if options.get("dim") == 128 else FEWER_REGISTERS).get(function.__name__, {})
         kernels.append(function.compile(*args, **kwargs))
         return function.simulate(*args, **kwargs)
 
@@ -82,8 +91,7 @@ def test_example_matches_pytorch_with_no_scratch_memory(example, options, chip, 
     assert {kernel.target.name for kernel in kernels} == {chip}
     for kernel in kernels if find_toolchain() else ():
         assert_gemms_use_the_matrix_unit(kernel, chip, tmp_path)
-        # Heads of 128 double the accumulators of tiles that already fill RDNA's registers.
-        assert not scratch_bytes(kernel) or (options.get("dim") == 128 and WAVE_SIZES[chip] == 32)
+        assert not scratch_bytes(kernel)
 
 
 @pytest.mark.full
