@@ -21,8 +21,17 @@ from typing import NamedTuple
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.ir.attributes import get_attr
-from tilec.ir.control import SCRATCH
-from tilec.ir.structure import Op, ancestors, blocks_of, body_of, current_threads, enclosing, statements, walk
+from tilec.ir.control import NUM_STAGES, SCRATCH
+from tilec.ir.structure import (
+    Op,
+    ancestors,
+    blocks_of,
+    body_of,
+    current_threads,
+    enclosing,
+    statements,
+    walk,
+)
 from tilec.ir.windows import root_of
 from tilec.target import Target
 
@@ -110,6 +119,11 @@ def _lands_later(access: Access) -> bool:
     return access.writes and in_move
 
 
+def _opens_a_stage(op: Op) -> bool:
+    is_wait = op.name == "tile.copy_wait" and not get_attr(op, "bulk")
+    return is_wait and NUM_STAGES in next(ancestors(op)).attributes
+
+
 def _global_touches(kernel: Op, target: Target) -> dict[Op, list[Touch]]:
     """Each tensor stands for one byte below shared memory."""
     touches: dict[Op, list[Touch]] = {}
@@ -183,6 +197,10 @@ class _Planner:
     def _block(self, block: ir.Block, state: Pending) -> Pending:
         ops = statements(block)
         for position, op in enumerate(ops):
+            if position and _opens_a_stage(ops[position - 1]):
+                # One barrier here serves both the next loads, which are under a condition, and this stage's uses.
+                roots = filter(self._is_mine, map(root_of, ops[position - 1].buffers))
+                state = self._order(op, [_touch(root, "read") for root in roots], state)
             if op.name == "tile.threads":
                 state = self._range(op, ops[position:], state)
             elif op.name.startswith("scf.") and not self._is_divergent(op):

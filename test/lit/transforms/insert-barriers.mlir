@@ -314,6 +314,32 @@ func.func @read_after_asynchronous_move(%pA: !tile.ptr {tile.divisor = 16, tile.
   return
 }
 
+// CHECK-LABEL: @one_barrier_for_each_stage(
+func.func @one_barrier_for_each_stage(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}, %n: i32) {
+  %c1 = arith.constant 1 : i32
+  %c128 = arith.constant 128 : i32
+  %A = tile.tensor "A" %pA sizes [%c128] strides [%c1] : !tile.ptr to !tile.buffer<128xf32, global>
+  tile.kernel "one_barrier_for_each_stage" grid(%c1) threads 128 {
+    %a = tile.alloc "a" {layout = #linear, offset = 0} : !tile.buffer<128xf32, shared>
+    // CHECK: tile.copy_wait 1
+    // CHECK-NEXT: tile.barrier
+    // CHECK-NOT: tile.barrier
+    scf.for %k = %c1 to %n step %c1 : i32 {
+      tile.copy_wait 1 for %a : !tile.buffer<128xf32, shared>
+      %more = arith.cmpi slt, %k, %c128 : i32
+      scf.if %more {
+        tile.parallel (%i) in [128] attributes {layout = #one_each, asynchronous} {
+          %moved = tile.load %A[%i] : !tile.buffer<128xf32, global> -> f32
+          tile.store %moved, %a[%i] : f32 -> !tile.buffer<128xf32, shared>
+        }
+      }
+      tile.copy_commit
+      %e = tile.load %a[%n] : !tile.buffer<128xf32, shared> -> f32
+    } {tile.num_stages = 3}
+  }
+  return
+}
+
 // CHECK-LABEL: @release_after_read(
 func.func @release_after_read() {
   %c0 = arith.constant 0 : i32
