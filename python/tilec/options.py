@@ -20,6 +20,8 @@ SWITCHES = {
     "persistence": "one resident block working through many tiles",
     "staged_stores": "narrow global stores going through shared memory",
     "warp_staging": "each warp staging its own stores, with no barrier between warps",
+    "matrix_moves": "warps moving 8 x 8 matrices between registers and shared memory",
+    "fitted_swizzles": "shared buffers being swizzled to suit the loops that touch them",
     "gemm_overlap": "matrix instructions left in flight across statements",
     "loop_rotation": "a loop's last gemm running under the next trip's elementwise work",
     "late_waits": "keeping the assembler from hoisting the wait for a gemm above independent work",
@@ -29,7 +31,7 @@ SWITCHES = {
     "fast_unpacking": "small integers becoming 16-bit floats two at a time, through the mantissa",
     "deferred_sums": "the cross-lane steps of a running sum waiting until after its loop",
     "multicast": "pairs of blocks sharing the loads of a common operand",
-    "register_prefetch": "pipelined loads waiting in registers, on chips with no asynchronous moves",
+    "register_prefetch": "pipelined loads waiting in registers, where they cannot go to shared memory asynchronously",
     "register_budgets": "moving registers from producer to consumer warps",
 }
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import gemm
 import tilec
 import tilec.language as T
 from harness import random, run
@@ -94,3 +95,12 @@ def test_pairs_share_both_rings_of_a_rotated_loop(pair_small_grids):
 @pytest.mark.parametrize("disable", [(), ("persistence",)])
 def test_one_warpgroup_and_a_longer_triangle(disable):
     check(chained(7, True, disable, threads=128), 7, True)
+
+
+def test_two_blocks_of_one_warpgroup_share_a_multiprocessor():
+    """Their accumulators exceed the registers with which a thread starts, but no single instruction does."""
+    A = torch.empty(4096, 4096, dtype=torch.float16)
+    program = gemm.matmul.get_tir(A, A, block_N=128, block_K=32, stages=3, threads=128)
+    (resources,) = tilec.compile(program, target="sm_90a").resources.values()
+    assert (resources.registers, resources.local_bytes) == (128, 0)
+    gemm.check(run, block_N=128, block_K=32, stages=3, threads=128)

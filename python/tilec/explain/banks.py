@@ -7,13 +7,12 @@ import numpy as np
 from tilec._mlir import ir
 from tilec.ir.structure import Op, ancestors, body_of, current_threads, enclosing, home_of, statement_in
 from tilec.ir.windows import window_of
-from tilec.layout.digits import Table
+from tilec.layout.banks import BANKS, turns
+from tilec.layout.digits import HOLE, Table
 from tilec.transforms.analysis.effects import Access
 from tilec.transforms.analysis.evaluation import evaluate, leaves, static_range
 from tilec.transforms.analysis.uniformity import Uniformity
 
-_BANKS = 32
-_BANK_BYTES = 4
 _TRIPS_TRIED = 8
 
 
@@ -28,8 +27,6 @@ def conflict_degree(access: Access, uniformity: Uniformity) -> int | None:
         return 1
     indices = op.destination_indices if op.name == "tile.async_move" else op.indices
     size = _bytes_moved(op, window.type.bits)
-    # A wide access is served a part of the warp at a time.
-    together = _BANKS * _BANK_BYTES // max(size, _BANK_BYTES)
     threads, worst = np.array(current_threads(op)), 1
     for trip in range(_TRIPS_TRIED):
         try:
@@ -37,12 +34,10 @@ def conflict_degree(access: Access, uniformity: Uniformity) -> int | None:
         except _DependsOnData:
             return None
         elements = np.ravel_multi_index(coordinates, window.type.shape, mode="wrap")
-        words = window.layout.positions[elements] * window.type.bits // 8 // _BANK_BYTES
+        addresses = np.full(-(-(threads[-1] + 1) // BANKS) * BANKS, HOLE)
         active = _active(op, threads, trip, uniformity)
-        for group in np.unique(threads[active] // together):
-            starts = words[active & (threads // together == group)]
-            touched = np.unique(starts[:, None] + np.arange(max(size // _BANK_BYTES, 1)))
-            worst = max(worst, int(np.bincount(touched % _BANKS).max()))
+        addresses[threads[active]] = window.layout.positions[elements[active]] * window.type.bits // 8
+        worst = max(worst, int(turns(addresses, size).max()))
     return worst
 
 

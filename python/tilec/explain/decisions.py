@@ -35,6 +35,7 @@ class Decisions:
             "tile-materialize-layouts": self._conversions,
             "tile-schedule-pipelines": self._pipelines,
             "tile-insert-barriers": self._placement,
+            "tile-lead-loads": self._early_loads,
             "tile-guard-bounds": self._roles,
             "tile-lower-parallel": self._banks,
         }
@@ -94,6 +95,12 @@ class Decisions:
         for copy in walk(kernel, "tile.bulk_copy"):
             if window_of(copy.source).label.endswith(".staging"):
                 self._note(copy, "staging", f"{window_of(copy.destination).label} leaves through shared memory, by TMA")
+
+    def _early_loads(self, kernel: Op) -> None:
+        for alloc in walk(kernel, "tile.alloc"):
+            name, _, purpose = alloc.label.value.rpartition(".")
+            if purpose == "ahead":
+                self._note(alloc, "pipeline", f"{name} is loaded one iteration ahead, into registers")
 
     def _roles(self, kernel: Op) -> None:
         for role in walk(kernel, "tile.threads"):

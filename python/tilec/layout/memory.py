@@ -10,6 +10,7 @@ from .layout import TileLayout
 
 # In bytes. A panel of 16 bytes is not swizzled.
 PANEL_WIDTHS = (128, 64, 32, 16)
+PANEL_SHIFT = 3
 
 
 def _outer_digits(shape: Sequence[int], dims: int) -> list[Digit]:
@@ -33,7 +34,7 @@ def panels(shape: tuple[int, ...], bits: int, width: int) -> TileLayout:
     row, column = len(shape) - 2, len(shape) - 1
     columns = width * 8 // bits
     digits = [Digit(columns, 1, column), Digit(shape[row], 1, row), Digit(shape[column] // columns, columns, column)]
-    xor = ((width - 16) * 8 // bits, 3) if width > 16 else None
+    xor = ((width - 16) * 8 // bits, PANEL_SHIFT) if width > 16 else None
     return TileLayout.memory(shape, [*digits, *_outer_digits(shape, row)], xor)
 
 

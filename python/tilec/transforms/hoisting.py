@@ -2,10 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from tilec._mlir import ir
-from tilec.ir.structure import Op, clone, definer, home_of, is_inside
+from tilec.ir import control
+from tilec.ir import scalars as s
+from tilec.ir.structure import Op, body_of, clone, definer, home_of, is_inside
 
 from .analysis.effects import is_pure
+
+
+def sources_in(values: Iterable[ir.Value], loop: Op) -> set[ir.Value] | None:
+    """The indices, of `loop` and of loops inside it, that `hoisted` needs for `values`. None if it needs more."""
+    sources, seen, stack = set(), set(), list(values)
+    while stack:
+        value = stack.pop()
+        if value in seen or not is_inside(op := home_of(value), loop):
+            continue
+        seen.add(value)
+        if definer(value) is None:
+            sources.add(value)
+        elif is_pure(op):
+            stack += op.operands
+        else:
+            return None
+    return sources
 
 
 def hoisted(value: ir.Value, loop: Op, indices: dict[ir.Value, ir.Value]) -> ir.Value | None:
@@ -17,3 +38,24 @@ def hoisted(value: ir.Value, loop: Op, indices: dict[ir.Value, ir.Value]) -> ir.
         return None
     operands = {operand: hoisted(operand, loop, indices) for operand in op.operands}
     return None if any(operand is None for operand in operands.values()) else clone(op, operands).result
+
+
+def _terms(value: ir.Value) -> list[ir.Value]:
+    op = definer(value)
+    return _terms(op.lhs) + _terms(op.rhs) if op is not None and op.name == "arith.addi" else [value]
+
+
+def swept_slice(access: Op, loop: Op) -> ir.Value | None:
+    """Builds the slice that `access` touches over a whole parallel loop, if it goes through one row by row."""
+    remaining, origin, shape = list(zip(body_of(loop).arguments, loop.extents)), [], []
+    for index in access.indices:
+        terms = _terms(index)
+        steps = bool(remaining) and remaining[0][0] in terms
+        if steps:
+            terms.remove(remaining[0][0])
+        shape.append(remaining.pop(0)[1] if steps else 1)
+        parts = [hoisted(term, loop, {}) for term in terms]
+        if any(part is None for part in parts):
+            return None
+        origin.append(s.add(*parts))
+    return None if remaining else control.slice_of(access.buffer, origin, shape)

@@ -14,6 +14,9 @@ from tilec.target import Target
 from .analysis.gemms import Gemm, choose_implementation
 from .passes import kernel_pass
 
+# Marks a shared buffer whose layout the program gave, and which must keep it.
+ANNOTATED = "tile.annotated"
+
 
 def default_layout(type_: BufferType) -> TileLayout:
     """Swizzled where the shape allows, since threads that walk down a column would otherwise share a bank."""
@@ -52,4 +55,6 @@ def assign_shared_layouts(kernel: Op, target: Target) -> None:
 @kernel_pass("tile-layout-shared")
 def layout_shared(kernel: Op, target: Target) -> None:
     """Gives each shared buffer a layout."""
+    for alloc in walk(kernel, "tile.alloc"):
+        set_attr(alloc, ANNOTATED, buffer_type(alloc.result).scope == "shared" and "layout" in alloc.attributes)
     assign_shared_layouts(kernel, target)

@@ -14,15 +14,10 @@ from tilec.ir.structure import Op, blocks_of, definer, replace, statements, walk
 from tilec.ir.windows import window_of
 from tilec.target import Target
 
-from .analysis.effects import is_pure
+from .analysis.evaluation import can_run_anyway
 from .analysis.uniformity import terminator_of
 from .element_ops import rebuild_access
 from .passes import kernel_pass
-
-
-def _is_harmless(op: Op) -> bool:
-    divides = "div" in op.name or "rem" in op.name
-    return is_pure(op) and not (divides and not isinstance(s.known(op.operands[-1]), int))
 
 
 def _guarded_load(branch: Op) -> Op | None:
@@ -35,7 +30,7 @@ def _guarded_load(branch: Op) -> Op | None:
     if value != 0 or math.copysign(1, value) < 0 or window.scope != "global" or "padding" in window.root.attributes:
         return None
     then, rest = map(statements, blocks_of(branch))
-    alone = load in then and all(_is_harmless(op) for op in then + rest if op != load)
+    alone = load in then and all(can_run_anyway(op) for op in then + rest if op != load)
     return load if alone and "order" not in load.attributes else None
 
 

@@ -47,7 +47,7 @@ def schedule_pipelines(kernel: Op, target: Target) -> None:
 
 def _check_one_role(kernel: Op, episodes: list[Episode], dependences: Dependences, target: Target) -> None:
     if not target.async_move_sizes and not target.prefetches_into_registers:
-        raise CannotRunAhead(f"{target.name} has no asynchronous loads")
+        raise CannotRunAhead(f"{target.name} has no asynchronous loads, so at most one iteration waits in registers")
     if not is_enabled(kernel, "barriers"):
         raise CannotRunAhead("automatic barriers are switched off")
     if len({episode.loop for episode in episodes}) != len(episodes):

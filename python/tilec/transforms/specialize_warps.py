@@ -22,7 +22,8 @@ from tilec.target import Target
 
 from .analysis.channels import Dependences, Episode, channel_of, clone_part
 from .analysis.effects import accesses_in, by_root
-from .analysis.footprint import bytes_without_reuse, registers_needed
+from .analysis.footprint import SPARE_REGISTERS, bytes_without_reuse, registers_needed
+from .analysis.gemms import Gemm, choose_implementation
 from .analysis.rings import group_into_rings, in_order
 from .pair_blocks import BOTH_BLOCKS, PAIRED, halves
 from .passes import is_enabled, kernel_pass
@@ -126,9 +127,15 @@ def _split_roles(kernel: Op, producing: list[Op], target: Target) -> None:
     _budget_registers(kernel, consumer, producer, target)
 
 
+def _registers_to_issue(gemm: Op, target: Target) -> float:
+    implementation = choose_implementation(gemm, target)
+    at_once = implementation and implementation.registers_at_once(Gemm.of(gemm))
+    return SPARE_REGISTERS + at_once if at_once else registers_needed(gemm)
+
+
 def _budget_registers(kernel: Op, consumer: Op, producer: Op, target: Target) -> None:
     users, needed, asked = consumer.end.value, registers_needed(kernel), get_attr(kernel, "min_blocks_per_sm")
-    widest = max((registers_needed(gemm) for gemm in walk(kernel, "tile.gemm")), default=0)
+    widest = max((_registers_to_issue(gemm, target) for gemm in walk(kernel, "tile.gemm")), default=0)
     # Two blocks hide each other's epilogues, if each has room for its buffers and its fragments.
     halves = target.role_registers(users, target.role_size, 2)
     two_fit = (

@@ -24,7 +24,6 @@ from tilec.ir.structure import (
     body_of,
     clone,
     current_threads,
-    definer,
     has_uses,
     parent_of,
     statements,
@@ -37,7 +36,7 @@ from tilec.target import Target
 
 from .analysis.effects import accesses_in
 from .analysis.footprint import bytes_of, bytes_without_reuse
-from .hoisting import hoisted
+from .hoisting import swept_slice
 from .infer_layouts import annotate_loop
 from .lower_parallel import vector_run
 from .passes import is_enabled, kernel_pass
@@ -48,27 +47,6 @@ from .select_copies import BULK, WARP_PRIVATE, may_publish, store_refusal
 # Below this many elements on each thread, the barriers cost more than the narrow stores.
 _FEWEST_SLOTS = 16
 _MOST_PIECES = 16
-
-
-def _terms(value: ir.Value) -> list[ir.Value]:
-    op = definer(value)
-    return _terms(op.lhs) + _terms(op.rhs) if op is not None and op.name == "arith.addi" else [value]
-
-
-def _destination(store: Op, loop: Op) -> ir.Value | None:
-    """Builds the slice that `store` fills over the whole loop, if it fills one row by row."""
-    remaining, origin, shape = list(zip(body_of(loop).arguments, loop.extents)), [], []
-    for index in store.indices:
-        terms = _terms(index)
-        steps = bool(remaining) and remaining[0][0] in terms
-        if steps:
-            terms.remove(remaining[0][0])
-        shape.append(remaining.pop(0)[1] if steps else 1)
-        parts = [hoisted(term, loop, {}) for term in terms]
-        if any(part is None for part in parts):
-            return None
-        origin.append(s.add(*parts))
-    return None if remaining else control.slice_of(store.buffer, origin, shape)
 
 
 def _room(kernel: Op, loop: Op, target: Target) -> int:
@@ -169,7 +147,7 @@ class _Stager:
         return s.rem(tile.shuffle(warp.type, enum_attr("shuffle", "index"), warp, s.constant(0), size), count)
 
     def stage(self, loop: Op, store: Op) -> bool:
-        whole = _destination(store, loop)
+        whole = swept_slice(store, loop)
         if whole is None or window_of(whole).shape[-1] != loop.extents[1]:
             return False
         if (plan := self._plan(loop, window_of(store.buffer))) is None:

@@ -1,5 +1,5 @@
 // RUN: tilec-opt %s --tile-to-nvvm="target=sm_100a" \
-// RUN:   | FileCheck %s --implicit-check-not=cta_1 --implicit-check-not=nvvm.mma --implicit-check-not=nvvm.cp.async.bulk.tensor.shared
+// RUN:   | FileCheck %s --implicit-check-not=cta_1 --implicit-check-not=nvvm.mma.sync --implicit-check-not=nvvm.cp.async.bulk.tensor.shared
 
 // A program with no word of Blackwell in it. Both blocks have started before either allocates.
 // CHECK: llvm.func @gemm({{.*}}cluster\22: [2, 1, 1]

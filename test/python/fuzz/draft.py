@@ -200,8 +200,12 @@ class Draft:
 
     def _global_element(self, indices):
         shape = [max(extent + self.pick((0, 0, 0, -3, 1, 8)), 2) for _, extent in indices]
+        # In a loop, an element that moves with the trip may be loaded early.
+        moving = f" + {self.counters[-1][0]}" if len(self.counters) > 1 else ""
         place = [
-            self.pick((name,) * 5 + (f"{name} + 1", f"{name} // 2", f"{name} * 2", f"{name} + n"))
+            self.pick(
+                (name,) * 3 + tuple(name + change for change in (moving, moving, " + 1", " // 2", " * 2", " + n"))
+            )
             for name, _ in indices
         ]
         order = self.pick((1, 1, 1, -1))

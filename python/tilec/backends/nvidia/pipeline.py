@@ -6,6 +6,7 @@ from tilec.transforms.allocate_shared import allocate_shared
 from tilec.transforms.balance_blocks import balance_blocks
 from tilec.transforms.check_limits import check_sizes, check_unrolling
 from tilec.transforms.defer_sums import defer_sums
+from tilec.transforms.drop_guards import drop_guards
 from tilec.transforms.expand_copies import expand_copies
 from tilec.transforms.expand_pipelines import expand_pipelines
 from tilec.transforms.fuse_clears import fuse_clears
@@ -13,6 +14,7 @@ from tilec.transforms.guard_bounds import guard_bounds
 from tilec.transforms.infer_layouts import infer_layouts
 from tilec.transforms.insert_barriers import insert_barriers
 from tilec.transforms.layout_shared import layout_shared
+from tilec.transforms.lead_loads import lead_loads
 from tilec.transforms.lower_memory import lower_memory
 from tilec.transforms.lower_narrow_floats import lower_narrow_floats
 from tilec.transforms.lower_parallel import lower_parallel
@@ -26,6 +28,7 @@ from tilec.transforms.pack_elements import pack_elements
 from tilec.transforms.pair_blocks import pair_blocks, release_to_pairs
 from tilec.transforms.passes import CLEAN_UP, upstream
 from tilec.transforms.persist_blocks import persist_blocks
+from tilec.transforms.raise_copies import raise_copies
 from tilec.transforms.rotate_loops import rotate_loops
 from tilec.transforms.schedule_pipelines import schedule_pipelines
 from tilec.transforms.select_copies import select_copies
@@ -35,6 +38,7 @@ from tilec.transforms.specialize_warps import specialize_warps
 from tilec.transforms.split_buffers import split_buffers
 from tilec.transforms.stage_stores import stage_stores
 from tilec.transforms.start_bulk_copies import start_bulk_copies
+from tilec.transforms.swizzle_shared import swizzle_shared
 from tilec.transforms.take_turns import take_turns
 from tilec.transforms.version_masks import version_masks
 
@@ -49,6 +53,7 @@ from .lower_messages import lower_messages
 from .lower_narrow_types import lower_narrow_types
 from .lower_threads import lower_threads
 from .lower_warps import lower_warps
+from .move_matrices import move_matrices
 from .outline import outline_kernels
 from .settle_gemms import settle_gemms
 from .tcgen05.allocate import allocate_tmem
@@ -68,6 +73,8 @@ PASSES = (
     order_blocks,
     fuse_clears,
     mask_loads,
+    drop_guards,
+    raise_copies,
     split_buffers,
     # Select instructions.
     prepare_tmem,
@@ -79,6 +86,7 @@ PASSES = (
     # Lay out.
     infer_layouts,
     materialize_layouts,
+    swizzle_shared,
     defer_sums,
     # Schedule, then expand the schedule.
     schedule_pipelines,
@@ -101,6 +109,8 @@ PASSES = (
     overlap_gemms,
     take_turns,
     release_to_pairs,
+    lead_loads,
+    move_matrices,
     # Lower tile ops to the code of one thread.
     guard_bounds,
     lower_parallel,

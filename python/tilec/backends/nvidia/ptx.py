@@ -32,6 +32,26 @@ def address(buffer: ir.Value, indices: Sequence[s.Int], unswizzled: bool = False
     return tile.address(type_, buffer, [s.value_of(index) for index in indices], unswizzled=unswizzled)
 
 
+def _matrix_form(transposed: bool, unpacks: bool = False) -> tuple[nvvm.MMALayout, ir.Attribute, ir.Attribute]:
+    return (
+        nvvm.MMALayout.col if transposed else nvvm.MMALayout.row,
+        ir.Attribute.parse(f"#nvvm.ld_st_matrix_shape<m = 8, n = {16 if unpacks else 8}>"),
+        ir.Attribute.parse(f"#nvvm.ld_st_matrix_elt_type<{'b8x16.b4x16_p64' if unpacks else 'b16'}>"),
+    )
+
+
+def load_matrices(row: ir.Value, count: int, transposed: bool, unpacks: bool = False) -> list[ir.Value]:
+    """`ldmatrix`, which gives a register for each matrix. If it `unpacks`, each 4-bit element gets a byte."""
+    word = parse_type("i32")
+    type_ = word if count == 1 else llvm.StructType.get_literal([word] * count)
+    loaded = nvvm.ldmatrix(type_, row, count, *_matrix_form(transposed, unpacks))
+    return [loaded] if count == 1 else [llvm.extractvalue(word, loaded, [number]) for number in range(count)]
+
+
+def store_matrices(row: ir.Value, registers: Sequence[ir.Value], transposed: bool) -> None:
+    nvvm.stmatrix(row, list(registers), *_matrix_form(transposed))
+
+
 def warp_index(op: Op) -> ir.Value:
     """This thread's warp, built at the top of the kernel that is or holds `op`."""
     kernel = kernel_of(op)

@@ -55,7 +55,7 @@ def can_apply(op: Op) -> bool:
 
 def can_run_anyway(op: Op) -> bool:
     """Whether `op` is harmless on threads for which its operands mean nothing."""
-    divides = "div" in op.name or "rem" in op.name
+    divides = ("div" in op.name or "rem" in op.name) and op.name.endswith("i")
     return is_pure(op) and op.name != "tile.lookup" and not (divides and not isinstance(known(op.operands[-1]), int))
 
 

@@ -10,6 +10,9 @@ from tilec.layout import memory
 
 from .effects import accesses_in
 
+# For addresses, counters and temporaries.
+SPARE_REGISTERS = 24
+
 
 def shared_allocations(kernel: Op) -> list[Op]:
     allocations = walk(kernel, "tile.alloc")
@@ -17,12 +20,13 @@ def shared_allocations(kernel: Op) -> list[Op]:
 
 
 def alignment_of(alloc: Op) -> int:
-    """A swizzle acts on absolute addresses, so a swizzled buffer starts where its pattern does."""
+    """An engine swizzles absolute addresses, so a buffer that it could read starts where its pattern does."""
     type_, layout = buffer_type(alloc.result), get_attr(alloc, "layout")
     if type_.scope == "mbarrier":
         return 8
     xor = layout and layout.factors and layout.factors.xor
-    return max(128, (1 << xor[0].bit_length() + xor[1]) * type_.bits // 8) if xor else 128
+    suits_engines = xor and xor[1] == memory.PANEL_SHIFT
+    return max(128, (1 << xor[0].bit_length() + xor[1]) * type_.bits // 8) if suits_engines else 128
 
 
 def version_bytes(alloc: Op) -> int:
@@ -42,9 +46,10 @@ def bytes_without_reuse(kernel: Op) -> int:
 
 
 def registers_needed(op: Op) -> float:
-    """An estimate for one thread: all the fragments that `op` touches, and some addresses, counters and temporaries."""
+    """An estimate for one thread: all the fragments that `op` touches, and some to spare."""
     fragments = {access.root for access in accesses_in(op, "fragment")}
-    return 24 + sum(get_attr(root, "layout").extent * buffer_type(root.result).bits / 32 for root in fragments)
+    bits = sum(get_attr(root, "layout").extent * buffer_type(root.result).bits for root in fragments)
+    return SPARE_REGISTERS + bits / 32
 
 
 def shared_range(alloc: Op) -> range:

@@ -158,6 +158,10 @@ class GemmImplementation(ABC):
         """The element type of A as the instructions take it. It holds each value exactly."""
         return gemm.a.element
 
+    def registers_at_once(self, gemm: Gemm) -> float | None:
+        """How many of a thread's registers one instruction names. None stands for all of the gemm's fragments."""
+        return None
+
     @abstractmethod
     def fragment_layouts(self, gemm: Gemm) -> dict[str, TileLayout]:
         """The matrix layout that each operand in registers must have, by "a", "b" and "c"."""

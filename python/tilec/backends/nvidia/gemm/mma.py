@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import arith, llvm, nvvm, vector
+from tilec._mlir.dialects import arith, vector
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
@@ -198,21 +198,14 @@ class _Reader:
         return aligned and (self.operand.k_major or (self.operand.bits == 16 and self.extent % 8 == 0))
 
     def _ldmatrix(self, x: s.Int, step: s.Int, count: int) -> list[ir.Value]:
-        k_major, word = self.operand.k_major, parse_type("i32")
+        k_major = self.operand.k_major
         x, k = self._corner(x, step, s.rem(s.div(self.lane, 8), count))
         x, k = (s.add(x, s.rem(self.lane, 8)), k) if k_major else (x, s.add(k, s.rem(self.lane, 8)))
         if self.overhangs:
             # Rows past the edge only reach holes of the accumulator, so any row that exists will do.
             x = s.minimum(x, self.extent - (1 if k_major else 8))
-        loaded = nvvm.ldmatrix(
-            word if count == 1 else llvm.StructType.get_literal([word] * count),
-            ptx.address(self.operand.window.buffer, self.operand.at(x, k)),
-            count,
-            nvvm.MMALayout.row if k_major else nvvm.MMALayout.col,
-            ir.Attribute.parse(f"#nvvm.ld_st_matrix_shape<m = 8, n = {16 if self._unpacks else 8}>"),
-            ir.Attribute.parse(f"#nvvm.ld_st_matrix_elt_type<{'b8x16.b4x16_p64' if self._unpacks else 'b16'}>"),
-        )
-        return [loaded] if count == 1 else [llvm.extractvalue(word, loaded, [number]) for number in range(count)]
+        row = ptx.address(self.operand.window.buffer, self.operand.at(x, k))
+        return ptx.load_matrices(row, count, not k_major, self._unpacks)
 
     def _by_elements(self, tile_number: s.Int, x: s.Int, step: s.Int, register: int) -> ir.Value:
         buffer, is_padded = self.operand.window.buffer, self.k % self.depth != 0

@@ -89,6 +89,11 @@ class Wgmma(GemmImplementation):
                 return f"it cannot read this part of '{operand.window.label}' in its layout"
         return None
 
+    def registers_at_once(self, gemm: Gemm) -> float:
+        tiling = _tiling(gemm)
+        assert tiling is not None
+        return _instruction_columns(gemm, tiling) / 2 * gemm.c.type.bits / 32 + 4 * gemm.a.in_registers
+
     def fragment_layouts(self, gemm: Gemm) -> dict[str, TileLayout]:
         tiling = _tiling(gemm)
         assert tiling is not None

@@ -1,0 +1,62 @@
+"""Drops a condition that only keeps a parallel loop's store inside its tensor, as the store's own bounds check will.
+
+    tile.parallel (%i, %j) { if %y + %i < rows { tile.store %v, %C[%y + %i, %j] } }
+    ->  tile.parallel (%i, %j) { tile.store %v, %C[%y + %i, %j] }
+
+The loop then writes a whole tile, which `tile-stage-stores` can give to the copy engine.
+"""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec.ir import scalars as s
+from tilec.ir.attributes import get_attr
+from tilec.ir.structure import Op, blocks_of, body_of, definer, statements, walk
+from tilec.ir.types import buffer_type
+from tilec.ir.windows import root_of, scope_of
+from tilec.target import Target
+
+from .analysis.evaluation import can_run_anyway
+from .passes import is_enabled, kernel_pass
+
+
+def _is_implied(condition: ir.Value, store: Op) -> bool:
+    """Whether `condition` holds whenever `store` is in bounds."""
+    op = definer(condition)
+    if op is not None and op.name == "arith.andi":
+        return _is_implied(op.lhs, store) and _is_implied(op.rhs, store)
+    if op is None or op.name != "arith.cmpi" or s.COMPARISONS[get_attr(op, "predicate")] != "slt":
+        return False
+    bounds = zip(store.indices, root_of(store.buffer).sizes)
+    return any(op.lhs == index and _unwidened(op.rhs) == _unwidened(size) for index, size in bounds)
+
+
+def _unwidened(value: ir.Value) -> s.Int:
+    op = definer(value)
+    return s.known(op.operands[0] if op is not None and op.name == "arith.extsi" else value)
+
+
+def _is_harmless(op: Op, loop: Op) -> bool:
+    """Whether `op` may also run in the iterations whose store is dropped."""
+    if op.name != "tile.load" or "order" in op.attributes:
+        return can_run_anyway(op)
+    extents = dict(zip(body_of(loop).arguments, loop.extents))
+    inside = all(extents.get(index, size + 1) <= size for index, size in zip(op.indices, buffer_type(op.buffer).shape))
+    # A raw address has no size but the program's word, on which the condition may be the only check.
+    is_argument = scope_of(op.buffer) == "global" and definer(root_of(op.buffer).address) is None
+    return is_argument or (inside and scope_of(op.buffer) == "fragment")
+
+
+@kernel_pass("tile-drop-guards")
+def drop_guards(kernel: Op, target: Target) -> None:
+    """Drops the conditions that only repeat the bounds check of a store."""
+    for loop in walk(kernel, "tile.parallel") if is_enabled(kernel, "bounds_guards") else ():
+        for branch in [op for op in statements(body_of(loop)) if op.name == "scf.if" and not len(op.results)]:
+            body, *otherwise = map(statements, blocks_of(branch))
+            if not body or any(otherwise) or (store := body[-1]).name != "tile.store":
+                continue
+            is_checked = scope_of(store.buffer) == "global" and store.buffer == root_of(store.buffer).result
+            if is_checked and _is_implied(branch.condition, store) and all(_is_harmless(op, loop) for op in body[:-1]):
+                for op in body:
+                    op.move_before(branch)
+                branch.erase()
