@@ -48,7 +48,8 @@ $(TEST_TOOLS): $(BUILD_TOOLS)
 	$(call install_listed,["dependency-groups"]["headers"],--no-deps)
 	touch $@
 
-# The install is editable, so only the native part calls for another.
+# The install is editable, so only the native part calls for another. Like any other, it gets its bytecode now.
 $(INSTALLED): $(BUILD_TOOLS) CMakeLists.txt $(wildcard dialects/*.td dialects/*.py lib/*)
 	$(BIN)/pip install --no-build-isolation -Cbuild-dir=build/dev -e .
+	$(BIN)/python -m compileall -q python
 	touch $@

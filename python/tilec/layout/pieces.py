@@ -37,14 +37,13 @@ def cut(layout: TileLayout, width: int, team_size: int | None = None) -> Cut | N
     if (rows != rows[0]).any() or (columns != columns[0]).any():
         return None
     held = teams[0] != HOLE
-    numbers = np.unique(rows[0][held])
-    height = int((numbers == np.arange(len(numbers))).sum())
-    starts = np.unique(np.stack([rows[0][held] // height * height, columns[0][held] // width * width], 1), axis=0)
-    if len(starts) * height * width != len(np.unique(teams[0][held])):
+    height = int(np.argmin(np.bincount(rows[0][held], minlength=layout.shape[0] + 1) > 0))
+    starts = sorted(set(zip((rows[0][held] // height * height).tolist(), (columns[0][held] // width * width).tolist())))
+    if len(starts) * height * width != np.count_nonzero(np.bincount(teams[0][held])):
         return None
     stacked = (np.arange(len(teams))[:, None, None] * height + rows % height) * width + columns % width
     pieces = []
-    for row, column in starts.tolist():
+    for row, column in starts:
         inside = held & (rows[0] // height == row // height) & (columns[0] // width == column // width)
         part = np.where(inside, stacked, HOLE)[:, :, inside.any(axis=0)].reshape(len(table), -1)
         pieces.append(Piece(row, column, TileLayout((len(teams) * height, width), part).shifted(first)))

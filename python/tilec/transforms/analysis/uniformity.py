@@ -25,6 +25,7 @@ class Uniformity:
     def __init__(self, kernel: Op) -> None:
         # Values, and the allocations of private buffers, that may differ between threads.
         self._varying: set[ir.Value] = set()
+        self._sharing: dict[ir.Value, set[range]] = {}
         ops, count = walk(kernel)[1:], -1
         while count != len(self._varying):
             count = len(self._varying)
@@ -43,15 +44,17 @@ class Uniformity:
         if any(op.name == "tile.parallel" or self.diverges(op) for op in ancestors(store)):
             return True
         storing = current_threads(store)
-        sharing = (current_threads(user) for user in users(store.buffer))
-        return any(
-            0 < len(range(max(r.start, storing.start), min(r.stop, storing.stop))) < len(r)
-            for r in sharing
-            if storing != current_threads(root_of(store.buffer))
-        )
+        if storing == current_threads(root_of(store.buffer)):
+            return False
+        if store.buffer not in self._sharing:
+            self._sharing[store.buffer] = set(map(current_threads, users(store.buffer)))
+        sharing = self._sharing[store.buffer]
+        return any(0 < min(r.stop, storing.stop) - max(r.start, storing.start) < len(r) for r in sharing)
 
     def _visit(self, op: Op) -> None:
         varying, name = self._varying, op.name
+        if name == "arith.constant":
+            return
         differs = not varying.isdisjoint(op.operands)
         if name == "tile.store":
             scope = scope_of(op.buffer)
