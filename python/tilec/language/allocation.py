@@ -13,9 +13,9 @@ from tilec.ir.attributes import set_attr
 from tilec.ir.control import SCRATCH
 from tilec.ir.structure import after
 
-from .analysis import difference, on_host
+from .analysis import bounds, difference, on_host
 from .arithmetic import as_constant, as_expr, as_integer, cast, scalar_dtype, value_dtype
-from .buffers import Buffer, Pointer, format_shape
+from .buffers import Buffer, Pointer, Storage, format_shape
 from .emission import emit, evaluated
 from .expr import INT64, Expr, Index, Reference, Scalar
 from .parameters import StridedTensor, Tensor, as_shape
@@ -154,6 +154,10 @@ def make_tensor(ptr: Any, shape: Any, dtype: Any = "float32", strides: Any = Non
     return _global_view(evaluated(cast(ptr, INT64)), type_, None)
 
 
+def _bits_in(tile_: Buffer | Tensor) -> Any:
+    return math.prod(tile_.shape) * (tile_.dtype.bits * tile_.dtype.lanes)
+
+
 def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
     """The storage of `src`, read in row-major order with another shape or dtype."""
     if not isinstance(src, Buffer) or src.space == "mbarrier":
@@ -161,8 +165,7 @@ def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
     if src.space == "tmem":
         raise error(f"{src} is in tensor memory, which cannot be viewed or reshaped; slice it")
     type_ = Tensor(src.shape if shape is None else shape, src.dtype if dtype is None else dtype)
-    old, new = (math.prod(each.shape) * (each.dtype.bits * each.dtype.lanes) for each in (src, type_))
-    gap = difference(old, new)
+    gap = difference(_bits_in(src), _bits_in(type_))
     if (gap != 0) if isinstance(gap, int) else src.space != "global":
         raise error(f"{src} of {src.dtype} and {format_shape(type_.shape)} of {type_.dtype} differ in size")
     if src.space == "global":
@@ -176,6 +179,18 @@ def view(src: Buffer, shape: Any = None, dtype: Any = None) -> Buffer:
         with trace.building(after(launch.anchor)):
             result.definition = tile.ViewOp(result.ir_type().to_ir(), src.root.handle()).result, launch.scope
         result.root = src.root
+    result.name = src.name
+    return result
+
+
+def view_of_storage(storage: Storage, type_: Tensor) -> Buffer:
+    """Unlike `view`, it may take only the start of a global tensor."""
+    src = storage.buffer
+    if src.address is None or not src.is_contiguous:
+        return view(src, type_.shape, type_.dtype)
+    if bounds(difference(_bits_in(src), _bits_in(type_)))[1] < 0:
+        raise error(f"{src} of {src.dtype} is smaller than {format_shape(type_.shape)} of {type_.dtype}")
+    result = _global_view(src.address, type_, src.root)
     result.name = src.name
     return result
 

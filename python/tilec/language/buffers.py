@@ -86,6 +86,10 @@ class Buffer:
         pairs = zip(self.strides, row_major_strides(self.shape))
         return all(isinstance(gap := difference(a, b), int) and gap == 0 for a, b in pairs)
 
+    @property
+    def data(self) -> Storage:
+        return Storage(self)
+
     def scope(self) -> str:
         return {"fragment": "local.fragment", "shared": "shared.dyn", "tmem": "shared.tmem"}.get(self.space, self.space)
 
@@ -169,6 +173,13 @@ class Buffer:
 
     def __iter__(self) -> Iterator[Any]:
         raise error(f"cannot iterate over the buffer `{self.name}`; loop over its indices")
+
+
+@dataclass(frozen=True, eq=False)
+class Storage:
+    """What `buffer.data` gives, and `T.Tensor(shape, dtype, data)` views."""
+
+    buffer: Buffer
 
 
 def _from_end(index: Index, extent: Index) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .arithmetic import as_integer, scalar_dtype, value_dtype
-from .buffers import format_shape, row_major_strides
+from .buffers import Storage, format_shape, row_major_strides
 from .expr import INT64, Index, Symbol
 from .positions import error
 from .trace import tracing
@@ -31,11 +31,23 @@ def as_shape(shape: Any, what: str = "an extent") -> tuple[Index, ...]:
 
 
 class Tensor:
-    """A contiguous, row-major tensor in global memory. Also written `T.Tensor[shape, dtype]`."""
+    """A contiguous, row-major tensor in global memory. Also written `T.Tensor[shape, dtype]`.
 
-    def __init__(self, shape: Any, dtype: Any = "float32", data: None = None, scope: str | None = None) -> None:
-        if data is not None or scope not in (None, "global"):
-            raise error("a tensor parameter lies in global memory and takes no `data`; see T.make_tensor")
+    With the `data` of a buffer, it is a view of that buffer and no annotation.
+    """
+
+    def __new__(cls, shape: Any = (), dtype: Any = "float32", data: Any = None, *more: Any, **options: Any) -> Any:
+        if not isinstance(data, Storage):
+            return super().__new__(cls)
+        from .allocation import view_of_storage
+
+        return view_of_storage(data, Tensor(shape, dtype))
+
+    def __init__(self, shape: Any, dtype: Any = "float32", data: Any = None, scope: str | None = None) -> None:
+        if data is not None:
+            raise error(f"`data` must be that of a buffer, as in `A.data`, not `{data!r}`; see also T.make_tensor")
+        if scope not in (None, "global"):
+            raise error(f"a tensor parameter lies in global memory, not in {scope!r}")
         self.shape = as_shape(shape)
         self.dtype = INT64 if dtype is ptr else value_dtype(dtype)
         self.strides = row_major_strides(self.shape)

@@ -164,6 +164,10 @@ class JITKernel(Handled):
         """The assembly text. No host code is generated, so `kernel_only` changes nothing."""
         return [text for text in self.asm.values() if isinstance(text, str)][-1]
 
+    @property
+    def kernel_source(self) -> str:
+        return self.get_kernel_source()
+
     def get_host_source(self) -> str:
         """No host code is generated. This lists the launches that a call makes."""
         return "\n".join(map(repr, self.binary.launches))

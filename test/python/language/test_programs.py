@@ -7,8 +7,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 
 import tilec.language as T
+from language import running
 from language.tracing import line_with, lines_with, traced
 from tilec._mlir import ir
 from tilec.errors import CompileError
@@ -191,3 +193,21 @@ def test_a_notebook_cell(monkeypatch):
         names["make"](16)
     monkeypatch.setitem(linecache.cache, name, (len(SOURCE), None, SOURCE.splitlines(keepends=True), name))
     assert line_with(names["make"](16), "tile.store 41")
+
+
+def test_a_tensor_made_on_the_data_of_a_buffer_views_it():
+    def body(X, Y):
+        tile = T.alloc_shared((4, 6), T.float32)
+        T.copy(T.Tensor((4, 6), T.float32, X.data), tile)
+        T.copy(T.Tensor((24,), T.float32, tile.data), T.Buffer((24,), T.float32, data=Y.data))
+
+    def too_long(X):
+        T.Tensor((25,), T.float32, X.data)
+
+    X, Y = torch.randn(2, 3, 4), torch.full((5, 5), torch.nan)
+    running.run(body, X, Y)
+    running.assert_equal(Y.flatten(), [*X.flatten().tolist(), torch.nan])
+    with pytest.raises(CompileError, match=r"\(2, 3, 4\) of float32 is smaller than \(25,\) of float32"):
+        running.compiled(too_long, X)
+    with pytest.raises(CompileError, match="`data` must be that of a buffer"):
+        T.Tensor((25,), T.float32, 0x1000)

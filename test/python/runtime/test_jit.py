@@ -116,7 +116,7 @@ def test_par_compile_keeps_the_order_and_may_ignore_errors():
 
 def test_a_kernel_shows_its_stages_and_resources():
     kernel = tilec.compile(scaling(8), target="sm_80")
-    assert kernel.get_kernel_source() == kernel.asm["ptx"]
+    assert kernel.get_kernel_source() == kernel.kernel_source == kernel.asm["ptx"]
     assert ".target sm_80" in kernel.asm["ptx"] and "tile.kernel" in kernel.asm["tile"]
     assert [used.registers > 0 for used in kernel.resources.values()] == [True]
 
