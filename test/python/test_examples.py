@@ -18,6 +18,7 @@ CASES = [
     ("attention_backward", {}),
     ("attention_backward", {"causal": False, "batch": 2, "q_len": 77, "heads": 1, "kv_heads": 1, "dim": 128}),
     ("attention_block_sparse", {}),
+    ("attention_gathered", {}),
     ("attention_varlen", {"causal": True}),
     ("attention_varlen", {"causal": False, "lengths": (3, 140), "dim": 128}),
     ("cast_fp8", {}),
@@ -31,6 +32,7 @@ CASES = [
     ("gemm", {}),
     ("gemm_fp8", {}),
     ("gemm_fp8", {"by_rows": False, "M": 50}),
+    ("gemm_fp8_blockwise", {}),
     ("gemm_grouped", {}),
     ("gemm_int4_weights", {"M": 1}),
     ("gemm_int4_weights", {"M": 19, "K": 512, "group": 64}),
@@ -45,9 +47,11 @@ CASES = [
     ("mla_decoding", {}),
     ("rms_norm", {}),
     ("rms_norm", {"N": 333, "block_M": 4}),
+    ("rotary", {}),
     ("softmax", {}),
     ("softmax", {"N": 333, "block_M": 4}),
     ("top_k", {}),
+    ("transpose", {}),
 ]
 HOPPER_ONLY = {"gemm_specialized"}
 # The default tiles of these need more shared memory than sm_80 has.

@@ -30,7 +30,11 @@ LESS_SHARED_MEMORY = {
     "attention_backward": {"block_N": 64, "block_M": 32},
 }
 # Those of these need more than the 256 registers that a thread has on RDNA.
-FEWER_REGISTERS = {"matmul_fp8": {"block_N": 128}, "linear_attention": {"chunk": 32}}
+FEWER_REGISTERS = {
+    "matmul_fp8": {"block_N": 128},
+    "matmul_blockwise": {"block_M": 32, "threads": 512},
+    "linear_attention": {"chunk": 32},
+}
 FOR_HEADS_OF_128 = {
     "attention": {"block_N": 64},
     "attention_varlen": {"block_N": 64},

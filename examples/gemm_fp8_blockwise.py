@@ -1,0 +1,60 @@
+"""A matrix product of 8-bit floats whose scales change along K, so that each step is scaled before it is added."""
+
+import torch
+
+import tilec
+import tilec.language as T
+from checking import assert_close, launch, random, report
+
+GROUP = 128
+
+
+@tilec.jit
+def matmul_blockwise(A, B, A_scale, B_scale, dtype=T.float8_e4m3fn, block_M=128, stages=4, threads=256):
+    """C = A @ B.T in bfloat16. A has a scale for each 128 elements of a row, and B for each 128 x 128."""
+    M, N, K = T.const("M, N, K")
+    A: T.Tensor((M, K), dtype)
+    B: T.Tensor((N, K), dtype)
+    A_scale: T.Tensor((M, T.ceildiv(K, GROUP)), T.float32)
+    B_scale: T.Tensor((T.ceildiv(N, GROUP), T.ceildiv(K, GROUP)), T.float32)
+    C = T.empty((M, N), T.bfloat16)
+
+    with T.Kernel(T.ceildiv(N, GROUP), T.ceildiv(M, block_M), threads=threads) as (bx, by):
+        A_tile = T.alloc_shared((block_M, GROUP), dtype)
+        B_tile = T.alloc_shared((GROUP, GROUP), dtype)
+        step = T.alloc_fragment((block_M, GROUP), T.float32)
+        acc = T.alloc_fragment((block_M, GROUP), T.float32)
+        T.use_swizzle(16)
+
+        T.clear(acc)
+        for k in T.Pipelined(T.ceildiv(K, GROUP), num_stages=stages):
+            T.copy(A[by * block_M, k * GROUP], A_tile)
+            T.copy(B[bx * GROUP, k * GROUP], B_tile)
+            T.gemm(A_tile, B_tile, step, transpose_B=True, clear_accum=True)
+            for i, j in T.Parallel(block_M, GROUP):
+                acc[i, j] += step[i, j] * (A_scale[by * block_M + i, k] * B_scale[bx, k])
+        T.copy(acc, C[by * block_M, bx * GROUP])
+    return C
+
+
+def reference(A, B, A_scale, B_scale):
+    (N, K), wide = B.shape, A_scale.dtype
+    left = A.to(wide) * A_scale.repeat_interleave(GROUP, 1)[:, :K]
+    return left @ (B.to(wide) * B_scale.repeat_interleave(GROUP, 0).repeat_interleave(GROUP, 1)[:N, :K]).T
+
+
+def check(run=launch, M=136, N=200, K=688, **tiling):
+    A, B = random(M, K, dtype=torch.float8_e4m3fn), random(N, K, dtype=torch.float8_e4m3fn)
+    A_scale, B_scale = torch.rand(M, -(-K // GROUP)), torch.rand(-(-N // GROUP), -(-K // GROUP))
+    result = run(matmul_blockwise, A, B, A_scale, B_scale, **tiling)
+    # The fp8 instructions keep about 14 bits of a step's sum.
+    assert_close(result, reference(A, B, A_scale.double(), B_scale.double()), through=torch.float16)
+
+
+def main():
+    check()
+    report("fp8 GEMM with blockwise scales")
+
+
+if __name__ == "__main__":
+    main()
