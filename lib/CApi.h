@@ -35,6 +35,8 @@ struct TilecEmitOptions {
   const char *library;
   /// For LLVM IR alone. A target machine has its own.
   const char *dataLayout;
+  /// The class name of a pass of the pipeline that is not to run, or "".
+  const char *skippedPass = "";
 };
 
 /// Turns a module of the LLVM dialect into optimized LLVM IR, assembly and object code, or returns false and gives an

@@ -109,13 +109,14 @@ PYBIND11_MODULE(_tilec, module) {
   module.def(
       "emit",
       [](py::handle operation, const char *triple, const char *cpu, const char *features, const char *pipeline,
-         const char *library) {
+         const char *library, const char *skippedPass) {
         std::string assembly;
-        std::string llvmIr = emit(operation, {triple, cpu, features, pipeline, library, ""}, &assembly, nullptr);
+        TilecEmitOptions options{triple, cpu, features, pipeline, library, "", skippedPass};
+        std::string llvmIr = emit(operation, options, &assembly, nullptr);
         return std::pair(llvmIr, assembly);
       },
       py::arg("module"), py::arg("triple"), py::arg("cpu"), py::arg("features"), py::arg("pipeline"),
-      py::arg("library"));
+      py::arg("library"), py::arg("skipped_pass"));
 
   module.def(
       "emit_object",

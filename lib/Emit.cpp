@@ -69,21 +69,23 @@ Error linkLibrary(Module &module, const char *path) {
   return Error::success();
 }
 
-Error optimize(Module &module, TargetMachine *machine, const char *pipeline) {
-  if (!*pipeline)
+Error optimize(Module &module, TargetMachine *machine, const TilecEmitOptions &options) {
+  if (!*options.pipeline)
     return Error::success();
+  PassInstrumentationCallbacks callbacks;
+  callbacks.registerShouldRunOptionalPassCallback([&](StringRef name, Any) { return name != options.skippedPass; });
   LoopAnalysisManager loops;
   FunctionAnalysisManager functions;
   CGSCCAnalysisManager callGraph;
   ModuleAnalysisManager modules;
-  PassBuilder builder(machine);
+  PassBuilder builder(machine, PipelineTuningOptions(), std::nullopt, &callbacks);
   builder.registerModuleAnalyses(modules);
   builder.registerCGSCCAnalyses(callGraph);
   builder.registerFunctionAnalyses(functions);
   builder.registerLoopAnalyses(loops);
   builder.crossRegisterProxies(loops, functions, callGraph, modules);
   ModulePassManager passes;
-  if (Error error = builder.parsePassPipeline(passes, pipeline))
+  if (Error error = builder.parsePassPipeline(passes, options.pipeline))
     return error;
   passes.run(module, modules);
   return Error::success();
@@ -132,7 +134,7 @@ Error emit(mlir::Operation *source, const TilecEmitOptions &options, raw_ostream
   if (*options.library)
     if (Error error = linkLibrary(*module, options.library))
       return error;
-  if (Error error = optimize(*module, machine.get(), options.pipeline))
+  if (Error error = optimize(*module, machine.get(), options))
     return error;
   llvmIr << *module;
 

@@ -27,6 +27,7 @@ SWITCHES = {
     "late_waits": "keeping the assembler from hoisting the wait for a gemm above independent work",
     "ping_pong": "warpgroups taking turns at the matrix unit",
     "mask_skipping": "masks being skipped on tiles where they are all true",
+    "flat_branches": "short branches on registers becoming selections",
     "block_balancing": "blocks of uneven length starting longest first",
     "fast_unpacking": "small integers becoming 16-bit floats two at a time, through the mantissa",
     "deferred_sums": "the cross-lane steps of a running sum waiting until after its loop",

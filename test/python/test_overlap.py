@@ -104,3 +104,40 @@ def test_two_blocks_of_one_warpgroup_share_a_multiprocessor():
     (resources,) = tilec.compile(program, target="sm_90a").resources.values()
     assert (resources.registers, resources.local_bytes) == (128, 0)
     gemm.check(run, block_N=128, block_K=32, stages=3, threads=128)
+
+
+@pytest.mark.parametrize("as_statement", [False, True])
+def test_work_under_a_mask_does_not_serialize_the_gemms(as_statement):
+    @T.prim_func
+    def program(X: T.Tensor((256, 64), "float16"), Length: T.Tensor((1,), "int32"), Y: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1):
+            q, k, v = (T.alloc_shared((64, 64), "float16") for _ in range(3))
+            scores, acc = T.alloc_fragment((64, 64), "float32"), T.alloc_fragment((64, 64), "float32")
+            weights = T.alloc_fragment((64, 64), "float16")
+            T.copy(X[0, 0], q)
+            T.clear(acc)
+            for step in T.Pipelined(4, num_stages=2):
+                T.copy(X[step * 64, 0], k)
+                T.gemm(q, k, scores, transpose_B=True, clear_accum=True)
+                for i, j in T.Parallel(64, 64):
+                    inside = step * 64 + j < Length[0]
+                    if not as_statement:
+                        scores[i, j] = T.if_then_else(inside, T.exp2(T.min(scores[i, j], 2) * 2), scores[i, j])
+                    elif inside:
+                        scores[i, j] = T.exp2(T.min(scores[i, j], 2) * 2)
+                T.copy(scores, weights)
+                T.copy(X[step * 64, 0], v)
+                T.gemm(weights, v, acc)
+            T.copy(acc, Y)
+
+    flat, branching = (
+        tilec.compile(program, 2, target="sm_90a", pass_configs={"tl.enable_fast_math": True, "tilec.disable": off})
+        for off in ([], ["flat_branches"])
+    )
+    assert not flat.remarks
+    assert flat.asm["ptx"].count("bra") < branching.asm["ptx"].count("bra") - 32
+    X = random((256, 64), "int32").remainder(3).sub(1).half()
+    scores = X[:64].double() @ X.double().T
+    weights = torch.where(torch.arange(256) < 150, torch.exp2(scores.clamp(max=2) * 2), scores).half()
+    result = run(flat, X, torch.tensor([150], dtype=torch.int32))
+    torch.testing.assert_close(result.double(), weights.double() @ X.double(), rtol=1e-5, atol=1e-3)

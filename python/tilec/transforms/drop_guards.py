@@ -12,11 +12,11 @@ from tilec._mlir import ir
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
 from tilec.ir.structure import Op, blocks_of, body_of, definer, statements, walk
-from tilec.ir.types import buffer_type
 from tilec.ir.windows import root_of, scope_of
 from tilec.target import Target
 
 from .analysis.evaluation import can_run_anyway
+from .flatten_branches import is_own_element
 from .passes import is_enabled, kernel_pass
 
 
@@ -40,11 +40,9 @@ def _is_harmless(op: Op, loop: Op) -> bool:
     """Whether `op` may also run in the iterations whose store is dropped."""
     if op.name != "tile.load" or "order" in op.attributes:
         return can_run_anyway(op)
-    extents = dict(zip(body_of(loop).arguments, loop.extents))
-    inside = all(extents.get(index, size + 1) <= size for index, size in zip(op.indices, buffer_type(op.buffer).shape))
     # A raw address has no size but the program's word, on which the condition may be the only check.
     is_argument = scope_of(op.buffer) == "global" and definer(root_of(op.buffer).address) is None
-    return is_argument or (inside and scope_of(op.buffer) == "fragment")
+    return is_argument or is_own_element(op, loop)
 
 
 @kernel_pass("tile-drop-guards")

@@ -10,12 +10,13 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import scf
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
-from tilec.ir.structure import Op, body_of, definer, enclosing, home_of, is_inside, walk
+from tilec.ir.structure import Op, body_of, clone, definer, enclosing, home_of, is_inside, replace, statements, walk
+from tilec.ir.windows import scope_of
 from tilec.target import Target
 
 from .analysis.effects import accesses_in
 from .analysis.evaluation import leaves
-from .hoisting import hoisted
+from .hoisting import hoisted, sources_in
 from .passes import is_enabled, kernel_pass
 
 # A shorter loop gains less than the branch costs.
@@ -50,6 +51,15 @@ def _hardest_iteration(mask: Op, loop: Op) -> list[int] | None:
     return corner if moves_with_tile else None
 
 
+def _hoist_uniform_loads(loop: Op) -> None:
+    """Loads what all iterations share, such as a sequence's length, ahead of a loop that writes only fragments."""
+    for op in statements(body_of(loop)) if is_enabled(loop, "bounds_guards") else ():
+        is_plain = op.name == "tile.load" and scope_of(op.buffer) == "global" and "order" not in op.attributes
+        if is_plain and sources_in(op.operands, loop) == set():
+            with ir.InsertionPoint(loop):
+                replace(op, clone(op, {operand: hoisted(operand, loop, {}) for operand in op.operands}).results)
+
+
 @kernel_pass("tile-version-masks")
 def version_masks(kernel: Op, target: Target) -> None:
     """Skips the masks of a parallel loop where they are all true."""
@@ -58,6 +68,7 @@ def version_masks(kernel: Op, target: Target) -> None:
         in_registers = all(access.scope == "fragment" for access in accesses_in(loop) if access.writes)
         if layout is None or layout.extent < _FEWEST_SLOTS or not in_registers or not enclosing(loop, "scf.for"):
             continue
+        _hoist_uniform_loads(loop)
         corners = [_hardest_iteration(mask, loop) for mask in walk(loop, "arith.cmpi")]
         if any(corner is not None for corner in corners):
             with ir.InsertionPoint(loop), loop.location:

@@ -46,3 +46,27 @@ func.func @same_mask_on_every_tile(%n: i32, %x: f32) {
   }
   return
 }
+
+// CHECK-LABEL: @length_in_a_tensor(
+func.func @length_in_a_tensor(%address: !tile.ptr, %n: i32, %x: f32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %zero = arith.constant 0.0 : f32
+  %lengths = tile.tensor "lengths" %address sizes [%c1] strides [%c1] : !tile.ptr to !tile.buffer<1xi32, global>
+  tile.kernel "length_in_a_tensor" grid(%c1) threads 128 {
+    %c = tile.alloc "c" {layout = #accumulator} : !tile.buffer<64x64xf32, fragment>
+    // CHECK: tile.load
+    // CHECK: scf.if
+    // CHECK: arith.select %true
+    scf.for %k = %c0 to %n step %c1 : i32 {
+      tile.parallel (%i, %j) in [64, 64] attributes {layout = #accumulator} {
+        %length = tile.load %lengths[%c0] : !tile.buffer<1xi32, global> -> i32
+        %column = arith.addi %j, %k : i32
+        %inside = arith.cmpi slt, %column, %length : i32
+        %e = arith.select %inside, %x, %zero : f32
+        tile.store %e, %c[%i, %j] : f32 -> !tile.buffer<64x64xf32, fragment>
+      }
+    }
+  }
+  return
+}

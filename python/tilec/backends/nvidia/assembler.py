@@ -23,6 +23,8 @@ from .toolkit import toolkit_file
 
 _LINE_TABLES = "builtin.module(ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly})"
 _LLVM_PASSES = "default<O3>"
+# In LLVM 22 it cuts eight neighbouring halves into vectors of 2 and 6, which the back end would have stored as one.
+_SKIPPED_PASS = "SLPVectorizerPass"
 
 
 def assemble(module: ir.Module, target: Target, options: Options) -> Binary:
@@ -32,7 +34,7 @@ def assemble(module: ir.Module, target: Target, options: Options) -> Binary:
     PassManager.parse(_LINE_TABLES).run(module.operation)
     try:
         llir, ptx = _tilec.emit(
-            module.operation, "nvptx64-nvidia-cuda", target.name, "+ptx88", _LLVM_PASSES, str(library)
+            module.operation, "nvptx64-nvidia-cuda", target.name, "+ptx88", _LLVM_PASSES, str(library), _SKIPPED_PASS
         )
     except RuntimeError as error:
         raise CompileError(f"LLVM cannot compile this program for {target.name}: {error}") from None

@@ -9,6 +9,7 @@ from tilec.transforms.defer_sums import defer_sums
 from tilec.transforms.drop_guards import drop_guards
 from tilec.transforms.expand_copies import expand_copies
 from tilec.transforms.expand_pipelines import expand_pipelines
+from tilec.transforms.flatten_branches import flatten_branches
 from tilec.transforms.fuse_clears import fuse_clears
 from tilec.transforms.guard_bounds import guard_bounds
 from tilec.transforms.infer_layouts import infer_layouts
@@ -95,6 +96,7 @@ PASSES = (
     pair_gemms,
     stage_stores,
     version_masks,
+    flatten_branches,
     rotate_loops,
     expand_pipelines,
     specialize_warps,
