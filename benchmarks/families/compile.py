@@ -1,11 +1,12 @@
 """Compilation to a cubin for sm_90a with empty caches, beside Triton and TileLang, each in a new process.
 
 "first" is the process's first kernel, after its imports; "next" is the same source with other sizes. "from disk" is the
-first kernel of one more process, which finds it in the cache.
+first kernel of one more process, which finds it in the cache. Each is the median of three rounds.
 """
 
 import multiprocessing
 import os
+import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -15,10 +16,12 @@ import torch
 from sources import COMPILERS, compile_example, example
 
 NEEDS_GPU = False
+_ROUNDS = 3
 
 
 def _tile_compiler(compiler, kernel):
     os.environ["TILEC_TARGET"] = "sm_90a"
+    os.environ["TILELANG_DEFAULT_TARGET"] = '{"kind": "cuda", "arch": "sm_90a"}'
     example(kernel, compiler)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     shapes = {"gemm": [(4096, 4096)] * 2, "attention": [(4, 4096, 16, 128)] * 3}[kernel]
@@ -74,16 +77,20 @@ def _in_new_process(*arguments):
 
 def _measure(compiler, kernel):
     with tempfile.TemporaryDirectory() as cache:
-        (first, later), (cached,) = (
-            _in_new_process(compiler, kernel, cache, 2),
-            _in_new_process(compiler, kernel, cache, 1),
-        )
-    return {"kernel": kernel, "compiler": compiler, "first, s": first, "next, s": later, "from disk, ms": cached * 1e3}
+        return [*_in_new_process(compiler, kernel, cache, 2), *_in_new_process(compiler, kernel, cache, 1)]
 
 
 def run(options):
-    compilers = ["triton", *(COMPILERS if torch.cuda.is_available() else ["tilec"])]
-    cases = [(compiler, kernel) for kernel in ("gemm", "attention") for compiler in compilers]
+    cases = [(compiler, kernel) for kernel in ("gemm", "attention") for compiler in ("triton", *COMPILERS)]
     # A compilation keeps to one core, so a large machine measures several at once.
     with ThreadPoolExecutor(max(os.cpu_count() // 3, 1)) as threads:
-        yield from threads.map(lambda case: _measure(*case), cases)
+        samples = list(threads.map(lambda case: _measure(*case), cases * _ROUNDS))
+    for number, (compiler, kernel) in enumerate(cases):
+        first, later, cached = map(statistics.median, zip(*samples[number :: len(cases)]))
+        yield {
+            "kernel": kernel,
+            "compiler": compiler,
+            "first, s": first,
+            "next, s": later,
+            "from disk, ms": cached * 1e3,
+        }

@@ -114,6 +114,7 @@ def run_tma_gemm(edit=None):
 
 
 def test_tma_gemm():
+    assert "stmatrix" in compiled_tma_gemm().asm["ptx"]
     run_tma_gemm()
 
 
