@@ -11,10 +11,11 @@ from __future__ import annotations
 from tilec._mlir import ir
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
-from tilec.ir.structure import Op, blocks_of, body_of, definer, statements, walk
+from tilec.ir.structure import Op, blocks_of, body_of, definer, kernel_of, statements, walk
 from tilec.ir.windows import root_of, scope_of
 from tilec.target import Target
 
+from .analysis.effects import ANY_ADDRESS, storage_of, written_storage
 from .analysis.evaluation import can_run_anyway
 from .flatten_branches import is_own_element
 from .passes import is_enabled, kernel_pass
@@ -36,13 +37,16 @@ def _unwidened(value: ir.Value) -> s.Int:
     return s.known(op.operands[0] if op is not None and op.name == "arith.extsi" else value)
 
 
-def _is_harmless(op: Op, loop: Op) -> bool:
+def _is_harmless(op: Op, loop: Op, store: Op) -> bool:
     """Whether `op` may also run in the iterations whose store is dropped."""
     if op.name != "tile.load" or "order" in op.attributes:
         return can_run_anyway(op)
-    # A raw address has no size but the program's word, on which the condition may be the only check.
-    is_argument = scope_of(op.buffer) == "global" and definer(root_of(op.buffer).address) is None
-    return is_argument or is_own_element(op, loop)
+    if scope_of(op.buffer) != "global":
+        return is_own_element(op, loop)
+    if op.buffer == store.buffer and list(op.indices) == list(store.indices):
+        return True
+    # A raw address has no size but the program's word, and a further read of what the kernel writes could race.
+    return storage_of(root_of(op.buffer)) not in {ANY_ADDRESS, *written_storage(kernel_of(loop))}
 
 
 @kernel_pass("tile-drop-guards")
@@ -54,7 +58,8 @@ def drop_guards(kernel: Op, target: Target) -> None:
             if not body or any(otherwise) or (store := body[-1]).name != "tile.store":
                 continue
             is_checked = scope_of(store.buffer) == "global" and store.buffer == root_of(store.buffer).result
-            if is_checked and _is_implied(branch.condition, store) and all(_is_harmless(op, loop) for op in body[:-1]):
+            is_redundant = is_checked and _is_implied(branch.condition, store)
+            if is_redundant and all(_is_harmless(op, loop, store) for op in body[:-1]):
                 for op in body:
                     op.move_before(branch)
                 branch.erase()

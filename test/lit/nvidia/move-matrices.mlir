@@ -44,6 +44,10 @@ func.func @other_accesses_stay(%some: i32) {
       %in_place = tile.load %a[%i, %j] : !shared -> f16
       tile.store %in_place, %a[%i, %j] : f16 -> !shared
     }
+    tile.parallel (%i, %j) in [16, 16] attributes {layout = #accumulator} {
+      tile.copy_wait 0
+      %awaited = tile.load %a[%i, %j] : !shared -> f16
+    }
     %thread = tile.thread_id
     %still_running = arith.cmpi slt, %thread, %some : i32
     scf.if %still_running {

@@ -16,7 +16,7 @@ func.func @guards(%address: !tile.ptr, %n: i32, %fewer: i32, %v: f32) {
         tile.store %v, %C[%i] : f32 -> !tensor
       }
     }
-    // CHECK-COUNT-2: scf.if
+    // CHECK-COUNT-3: scf.if
     tile.parallel (%i) in [64] {
       %not_the_size = arith.cmpi slt, %i, %fewer : i32
       scf.if %not_the_size {
@@ -26,6 +26,10 @@ func.func @guards(%address: !tile.ptr, %n: i32, %fewer: i32, %v: f32) {
       scf.if %inside {
         %guarded_too = tile.load %short[%i] : !tile.buffer<8xf32, shared> -> f32
         tile.store %guarded_too, %C[%i] : f32 -> !tensor
+      }
+      scf.if %inside {
+        %written_by_another = tile.load %C[%fewer] : !tensor -> f32
+        tile.store %written_by_another, %C[%i] : f32 -> !tensor
       }
     }
   }

@@ -23,7 +23,7 @@ from tilec.ir.types import buffer_type, parse_type, value_name
 from tilec.layout.layout import TileLayout
 from tilec.layout.matrices import LANES_PER_ROW, ROWS, contiguous_dim
 from tilec.target import Target
-from tilec.transforms.analysis.effects import Access, accesses_in
+from tilec.transforms.analysis.effects import EXPLICIT_SYNC_OPS, Access, accesses_in
 from tilec.transforms.analysis.lanes import Lanes
 from tilec.transforms.analysis.uniformity import Uniformity
 from tilec.transforms.by_lanes import lanes
@@ -56,7 +56,7 @@ def move_matrices(kernel: Op, target: Target) -> None:
     for loop in walk(kernel, "tile.parallel") if is_enabled(kernel, "matrix_moves") else ():
         accesses = accesses_in(loop, "shared")
         moves = [move for access in accesses if (move := _plan(access, accesses, loop, target))]
-        if not moves:
+        if not moves or _orders_its_accesses(loop):
             continue
         # Both instructions need whole warps, and some threads may have returned.
         uniformity = uniformity or Uniformity(kernel)
@@ -66,12 +66,18 @@ def move_matrices(kernel: Op, target: Target) -> None:
                     _rewrite(move, loop)
 
 
+def _orders_its_accesses(loop: Op) -> bool:
+    """Whether the loop waits or signals, so that no access may leave it."""
+    has_order = any("order" in access.op.attributes for access in accesses_in(loop))
+    return has_order or bool(walk(loop, *EXPLICIT_SYNC_OPS, "tile.copy_wait", "tile.proxy_fence", "tile.warp_barrier"))
+
+
 def _plan(access: Access, beside: list[Access], loop: Op, target: Target) -> _Move | None:
     op, layout, threads = access.op, get_attr(loop, "layout"), current_threads(loop)
     type_, indices = buffer_type(access.buffer), list(body_of(loop).arguments)
     if target.capability < _FIRST_CHIP.get(op.name, math.inf) or type_.bits not in (8, 16) or type_.element == "i1":
         return None
-    if parent_of(op) != loop or op.mask is not None or "order" in op.attributes:
+    if parent_of(op) != loop or op.mask is not None:
         return None
     if layout is None or threads.start % ptx.WARP or any(name in loop.attributes for name in _BY_HAND):
         return None

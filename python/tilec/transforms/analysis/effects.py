@@ -50,6 +50,8 @@ _PURE_OPS = frozenset(
     f"tile.{name}"
     for name in ("tensor", "slice", "view", "version", "block_id", "thread_id", "encode", "decode", "dot", "lookup")
 ) | {"tile.resident_blocks", "tile.cluster_rank", "tile.math"}
+# The storage of every tensor that may overlap another.
+ANY_ADDRESS = "any address"
 
 
 class Access(NamedTuple):
@@ -96,7 +98,7 @@ def storage_of(root: Op) -> Hashable:
     if root.name != "tile.tensor":
         return root
     restricted = definer(root.address) is None and argument_attr(root.address, "tile.restrict")
-    return root.address if restricted else "any address"
+    return root.address if restricted else ANY_ADDRESS
 
 
 def written_storage(root: Op) -> set[Hashable]:
