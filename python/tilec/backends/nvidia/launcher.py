@@ -18,7 +18,6 @@ from tilec.plan import Binary, LaunchPlan, TensorMapPlan, evaluate
 if TYPE_CHECKING:
     from tilec.target import Target
 
-KIND = "cuda"
 # DLPack's device memory and managed memory.
 DEVICE_TYPES = (2, 13)
 FALLBACK_TARGET = "sm_90a"
