@@ -49,7 +49,10 @@ def set_up():
 
 def _adapted(make, is_poisoned):
     def adapted(*args, **options):
-        if not ON_GPU:
+        if ON_GPU and not make.__name__.endswith("_like"):
+            # PyTorch's default device misses a function that has been replaced.
+            options.setdefault("device", "cuda")
+        elif not ON_GPU:
             options = {name: value for name, value in options.items() if name not in ("device", "pin_memory")}
         tensor = make(*args, **options)
         if is_poisoned:
