@@ -9,6 +9,7 @@ import importlib
 import json
 import pkgutil
 import sys
+import traceback
 from pathlib import Path
 
 import torch
@@ -28,6 +29,15 @@ def print_table(rows):
     widths = [max(map(len, column)) for column in zip(*lines)]
     for line in lines:
         print("  ".join(text.ljust(width) for text, width in zip(line, widths)).rstrip(), flush=True)
+
+
+def row_of(contest, options):
+    """One contest that fails must not cost the results of the others."""
+    try:
+        return race(contest, options)
+    except Exception as error:
+        traceback.print_exc()
+        return {**contest.row, "error": type(error).__name__}
 
 
 def main():
@@ -60,7 +70,7 @@ def main():
         print(f"\n{name}: {family.__doc__.splitlines()[0]}", flush=True)
         torch.manual_seed(0)
         if hasattr(family, "contests"):
-            rows = [race(contest, options) for contest in family.contests()]
+            rows = [row_of(contest, options) for contest in family.contests()]
             results[name] = with_mean(rows) if getattr(family, "HAS_MEAN", False) else rows
         else:
             results[name] = list(family.run(options))
