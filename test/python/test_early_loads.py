@@ -95,6 +95,21 @@ def test_every_width_waits_in_registers(dtype):
     assert torch.equal(run(early, X), run(late, X))
 
 
+def test_llvm_leaves_the_load_after_the_work_of_its_iteration():
+    @T.prim_func
+    def program(X: T.Tensor((4096, 128), "float32"), Y: T.Tensor((128,), "float32")):
+        with T.Kernel(1):
+            total = T.alloc_fragment((128,), "float32")
+            T.clear(total)
+            for k in T.Pipelined(4096, num_stages=2):
+                for i in T.Parallel(128):
+                    total[i] = total[i] * X[k, i] + 1
+            T.copy(total, Y)
+
+    # One value that is carried round the loop is the total, and the other the element that waits.
+    assert re.search(r"phi float.*\n.*phi float", tilec.compile(program, target="sm_80").asm["llir"])
+
+
 def test_a_gemm_written_with_loops_and_guards_uses_tma_throughout():
     M, N, K = T.dynamic("M"), 72, 80
 

@@ -144,6 +144,7 @@ def _fill(held: ir.Value, lead: _Lead, loop: Op, index: ir.Value) -> None:
     """Builds the load of the iteration `index`, under its own conditions."""
     mapping, place = {loop.induction_variable: index}, [s.constant(0)]
     with ExitStack() as nesting:
+        # With a clamped index in place of this condition, LLVM 22 would sink the load back to its use.
         nesting.enter_context(control.when(s.compare("slt", index, loop.upperBound)))
         if lead.spread and lead.layout:
             annotate_loop(twin := control.new_parallel(lead.layout.shape), lead.layout)
