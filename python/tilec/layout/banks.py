@@ -31,9 +31,14 @@ def turns(addresses: Table, size: int) -> Table:
     """
     unit = max(size, BANK_BYTES)
     together = BANKS * BANK_BYTES // unit
-    pieces = np.sort(addresses.reshape(-1, together) // unit)
+    return busiest_bank(addresses.reshape(-1, together) // unit, together)
+
+
+def busiest_bank(pieces: Table, banks: int) -> Table:
+    """For each row of `pieces`, the most different ones that share a bank, where a bank is as wide as a piece."""
+    pieces = np.sort(pieces)
     is_new = (np.diff(pieces, prepend=HOLE) != 0) & (pieces != HOLE)
-    return ((pieces[..., None] % together == np.arange(together)) & is_new[..., None]).sum(1).max(1)
+    return ((pieces[..., None] % banks == np.arange(banks)) & is_new[..., None]).sum(1).max(1)
 
 
 def _conflicts(offsets: Sequence[Table], traffic: Sequence[Traffic]) -> float:

@@ -16,16 +16,15 @@ from tilec.ir.windows import root_of, scope_of
 from tilec.target import Target
 
 from .analysis.effects import ANY_ADDRESS, storage_of, written_storage
+from .analysis.elements import is_own_element
 from .analysis.evaluation import can_run_anyway
-from .flatten_branches import is_own_element
+from .analysis.exchanges import terms_of
 from .passes import is_enabled, kernel_pass
 
 
 def _is_implied(condition: ir.Value, store: Op) -> bool:
     """Whether `condition` holds whenever `store` is in bounds."""
     op = definer(condition)
-    if op is not None and op.name == "arith.andi":
-        return _is_implied(op.lhs, store) and _is_implied(op.rhs, store)
     if op is None or op.name != "arith.cmpi" or s.COMPARISONS[get_attr(op, "predicate")] != "slt":
         return False
     bounds = zip(store.indices, root_of(store.buffer).sizes)
@@ -58,7 +57,7 @@ def drop_guards(kernel: Op, target: Target) -> None:
             if not body or any(otherwise) or (store := body[-1]).name != "tile.store":
                 continue
             is_checked = scope_of(store.buffer) == "global" and store.buffer == root_of(store.buffer).result
-            is_redundant = is_checked and _is_implied(branch.condition, store)
+            is_redundant = is_checked and all(_is_implied(term, store) for term in terms_of(branch.condition))
             if is_redundant and all(_is_harmless(op, loop, store) for op in body[:-1]):
                 for op in body:
                     op.move_before(branch)

@@ -13,11 +13,11 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith
 from tilec.ir import control
 from tilec.ir.structure import Op, blocks_of, body_of, enclosing, replace, statements, walk
-from tilec.ir.types import buffer_type
-from tilec.ir.windows import root_of, scope_of
+from tilec.ir.windows import root_of
 from tilec.target import Target
 
 from .analysis.effects import accesses_in
+from .analysis.elements import is_own_element
 from .analysis.evaluation import can_run_anyway
 from .analysis.uniformity import terminator_of
 from .hoisting import sources_in
@@ -25,13 +25,6 @@ from .passes import is_enabled, kernel_pass
 
 _MOST_OPS = 16
 _FREE_OPS = ("arith.constant", "tile.load", "tile.store")
-
-
-def is_own_element(access: Op, loop: Op) -> bool:
-    """Whether each index of an access to a fragment is one of the loop's, and never leaves the fragment."""
-    extents = dict(zip(body_of(loop).arguments, loop.extents))
-    sizes = zip(access.indices, buffer_type(access.buffer).shape)
-    return scope_of(access.buffer) == "fragment" and all(extents.get(index, size + 1) <= size for index, size in sizes)
 
 
 def _can_always_run(op: Op, loop: Op) -> bool:
@@ -54,10 +47,11 @@ def _varies(condition: ir.Value, loop: Op) -> bool:
 def flatten_branches(kernel: Op, target: Target) -> None:
     """Turns a parallel loop's short branches on registers into selections."""
     for branch in reversed(walk(kernel, "scf.if")) if is_enabled(kernel, "flat_branches") else ():
-        loop = enclosing(branch, "tile.parallel")
+        if (loop := enclosing(branch, "tile.parallel")) is None:
+            continue
         ops = [op for block in blocks_of(branch) for op in statements(block)]
         work = sum(op.name not in _FREE_OPS for op in ops)
-        if loop is None or not 0 < work <= _MOST_OPS or not _varies(branch.condition, loop):
+        if not 0 < work <= _MOST_OPS or not _varies(branch.condition, loop):
             continue
         if all(_can_always_run(op, loop) for op in ops):
             _flatten(branch)

@@ -52,7 +52,7 @@ class _Lead(NamedTuple):
     layout: TileLayout | None = None
 
     @property
-    def registers(self) -> float:
+    def registers(self) -> int:
         return math.ceil((self.layout.extent if self.layout else 1) * max(buffer_type(self.load.buffer).bits, 8) / 32)
 
 
@@ -67,6 +67,8 @@ def lead_loads(kernel: Op, target: Target) -> None:
             continue
         loads = [a.op for a in accesses_in(loop, "global") if storage_of(a.root) not in written]
         leads = [lead for load in loads if load.name == "tile.load" and (lead := _plan(load, loop))]
+        if not leads:
+            continue
         room = min(_budget(kernel, loop, target) - registers_needed(loop), _MOST_REGISTERS)
         for lead in sorted(leads, key=lambda lead: lead.registers):
             if (room := room - lead.registers) >= 0:

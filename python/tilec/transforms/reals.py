@@ -7,11 +7,8 @@ from collections.abc import Callable, Sequence
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm
 from tilec.ir import scalars as s
+from tilec.ir.intrinsics import intrinsic
 from tilec.ir.types import parse_type
-
-
-def _intrinsic(name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
-    return llvm.CallIntrinsicOp(result, name, list(operands), [], ir.DenseI32ArrayAttr.get([])).result
 
 
 def _operator(name: str, is_reflected: bool = False) -> Callable[[Real, Real | float], Real]:
@@ -80,12 +77,12 @@ class Real:
         return Real(arith.sitofp(self.value.type, number))
 
     def scaled(self, exponent: s.Int) -> Real:
-        return Real(_intrinsic("llvm.ldexp", self.value.type, self.value, s.value_of(exponent)))
+        return Real(intrinsic("llvm.ldexp", self.value.type, self.value, s.value_of(exponent)))
 
     def split(self) -> tuple[Real, ir.Value]:
         """C's `frexp`."""
         word = parse_type("i32")
-        pair = _intrinsic("llvm.frexp", llvm.StructType.get_literal([self.value.type, word]), self.value)
+        pair = intrinsic("llvm.frexp", llvm.StructType.get_literal([self.value.type, word]), self.value)
         return Real(llvm.extractvalue(self.value.type, pair, [0])), llvm.freeze(llvm.extractvalue(word, pair, [1]))
 
     def polynomial(self, coefficients: Sequence[float]) -> Real:

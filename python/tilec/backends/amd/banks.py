@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilec.layout import memory
+from tilec.layout.banks import busiest_bank
 from tilec.layout.digits import Table
 from tilec.layout.layout import TileLayout
 
@@ -47,9 +48,8 @@ def _banks(chip: str) -> int:
 def conflicts(chip: str, addresses: Table, size: int, writes: bool = False) -> int:
     """How many cycles an access takes beyond one for each phase. `addresses` has one aligned byte for each lane."""
     unit = max(size, _WORD)
-    pieces, slots = np.sort(addresses[phases(chip, len(addresses), size, writes)] // unit), _banks(chip) * _WORD // unit
-    is_new = np.diff(pieces, prepend=-1) != 0
-    return int(((pieces[..., None] % slots == np.arange(slots)) & is_new[..., None]).sum(1).max(1).sum() - len(pieces))
+    pieces = addresses[phases(chip, len(addresses), size, writes)] // unit
+    return int((busiest_bank(pieces, _banks(chip) * _WORD // unit) - 1).sum())
 
 
 def _swizzles() -> Iterator[tuple[int, int] | None]:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, rocdl
-
-from .intrinsics import intrinsic
+from tilec.ir.intrinsics import intrinsic
 
 _LDS_ONLY = '#llvm.mmra_tag<"amdgpu-synchronize-as":"local">'
 

@@ -10,6 +10,7 @@ from tilec._mlir import ir
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
 from tilec.ir.diagnostics import PassError
+from tilec.ir.intrinsics import intrinsic
 from tilec.ir.structure import Op, replace, walk
 from tilec.ir.types import scalar_name
 from tilec.target import Target
@@ -17,8 +18,6 @@ from tilec.transforms import elementary
 from tilec.transforms.by_lanes import widened
 from tilec.transforms.passes import kernel_pass
 from tilec.transforms.reals import Real
-
-from .intrinsics import intrinsic
 
 Function = Callable[..., Real]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, rocdl
 from tilec.ir import scalars as s
+from tilec.ir.intrinsics import intrinsic
 from tilec.ir.structure import Op, replace, walk
 from tilec.ir.types import lanes_of, parse_type
 from tilec.target import Target
@@ -12,7 +13,6 @@ from tilec.transforms.by_lanes import from_lanes, lanes
 from tilec.transforms.passes import kernel_pass
 from tilec.transforms.slots import as_type
 
-from .intrinsics import intrinsic
 from .target import AmdTarget
 
 _LARGEST = {"f8E4M3FN": 448.0, "f8E5M2": 57344.0, "f8E4M3FNUZ": 240.0, "f8E5M2FNUZ": 57344.0}

@@ -10,14 +10,13 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
+from tilec.ir.intrinsics import intrinsic
 from tilec.ir.structure import Op, replace, walk
 from tilec.ir.types import is_float, parse_type, scalar_name
 from tilec.target import Target
 from tilec.transforms.by_lanes import by_lanes, widened
 from tilec.transforms.lower_memory import declare
 from tilec.transforms.passes import kernel_pass
-
-from . import ptx
 
 _LIBRARY = {
     **{f"math.{name}": name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "rsqrt", "cbrt")},
@@ -30,7 +29,7 @@ _ROUNDINGS = {"rn": "rn", "rz": "rz", "ru": "rp", "rd": "rm"}
 
 
 def _instruction(name: str) -> Callable[..., ir.Value]:
-    return lambda *operands: ptx.intrinsic(f"llvm.nvvm.{name}", operands[0].type, *operands)
+    return lambda *operands: intrinsic(f"llvm.nvvm.{name}", operands[0].type, *operands)
 
 
 def _scaled(value: ir.Value, factor: float) -> ir.Value:

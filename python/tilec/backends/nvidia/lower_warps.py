@@ -6,6 +6,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm, nvvm, vector
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
+from tilec.ir.intrinsics import intrinsic
 from tilec.ir.structure import Op, replace, walk
 from tilec.ir.types import parse_type
 from tilec.target import Target
@@ -40,7 +41,7 @@ def _shuffle(op: Op) -> list[ir.Value]:
 def _vote(op: Op) -> list[ir.Value]:
     kind, word = get_attr(op, "kind"), parse_type("i32")
     if kind == "active":
-        return [ptx.intrinsic("llvm.nvvm.activemask", word)]
+        return [intrinsic("llvm.nvvm.activemask", word)]
     if kind == "ballot":
         return [nvvm.vote_sync(word, _members(op), op.value, nvvm.VoteSyncKind.ballot)]
     if kind == "match_any":

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import llvm, tile, vector
+from tilec._mlir.dialects import llvm, tile
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
@@ -26,7 +26,7 @@ from tilec.target import Target
 from tilec.transforms.analysis.effects import EXPLICIT_SYNC_OPS, Access, accesses_in
 from tilec.transforms.analysis.lanes import Lanes
 from tilec.transforms.analysis.uniformity import Uniformity
-from tilec.transforms.by_lanes import lanes
+from tilec.transforms.by_lanes import from_lanes, lanes
 from tilec.transforms.hoisting import hoisted, sources_in
 from tilec.transforms.passes import is_enabled, kernel_pass
 from tilec.transforms.positions import Placement
@@ -146,7 +146,6 @@ def _load(move: _Move, address: ir.Value, held: ir.Value, slots: list[ir.Value])
 
 
 def _store(move: _Move, address: ir.Value, held: ir.Value, slots: list[ir.Value]) -> None:
-    type_ = ir.VectorType.get([move.packed], _element_type(move))
-    values = [tile.load_slot(type_.element_type, held, slot) for slot in slots]
-    vectors = [vector.from_elements(type_, values[n : n + move.packed]) for n in range(0, len(values), move.packed)]
+    values = [tile.load_slot(_element_type(move), held, slot) for slot in slots]
+    vectors = [from_lanes(values[n : n + move.packed]) for n in range(0, len(values), move.packed)]
     ptx.store_matrices(address, [llvm.bitcast(parse_type("i32"), each) for each in vectors], move.transposed)

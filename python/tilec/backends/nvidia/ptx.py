@@ -23,10 +23,6 @@ def inline(text: str, constraints: str, operands: Sequence[ir.Value], result: ir
     return None if result is None else op.result
 
 
-def intrinsic(name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
-    return llvm.CallIntrinsicOp(result, name, list(operands), [], ir.DenseI32ArrayAttr.get([])).result
-
-
 def address(buffer: ir.Value, indices: Sequence[s.Int], unswizzled: bool = False) -> ir.Value:
     type_ = pointer_type(scope_of(buffer))
     return tile.address(type_, buffer, [s.value_of(index) for index in indices], unswizzled=unswizzled)

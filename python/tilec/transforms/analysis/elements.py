@@ -11,6 +11,7 @@ import numpy as np
 from tilec._mlir import ir
 from tilec.ir.structure import Op, ancestors, body_of, home_of
 from tilec.ir.types import buffer_type
+from tilec.ir.windows import scope_of
 from tilec.layout.digits import HOLE, Table
 
 from .evaluation import evaluate, leaves, static_range
@@ -24,6 +25,13 @@ class Touched(NamedTuple):
 
     elements: Table
     serial: tuple[Op, ...]
+
+
+def is_own_element(access: Op, loop: Op) -> bool:
+    """Whether each index of an access to a fragment is one of the loop's, and never leaves the fragment."""
+    extents = dict(zip(body_of(loop).arguments, loop.extents))
+    sizes = zip(access.indices, buffer_type(access.buffer).shape)
+    return scope_of(access.buffer) == "fragment" and all(extents.get(index, size + 1) <= size for index, size in sizes)
 
 
 def serial_sources(values: Iterable[ir.Value], loop: Op) -> list[Op] | None:

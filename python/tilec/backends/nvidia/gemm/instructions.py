@@ -7,11 +7,11 @@ from typing import NamedTuple
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, nvvm, vector
 from tilec.ir import scalars as s
+from tilec.ir.intrinsics import intrinsic
 from tilec.ir.types import bits_of, is_narrow_float, parse_type
 from tilec.transforms.analysis.gemms import Gemm
 from tilec.transforms.slots import as_type
 
-from .. import ptx
 from .scaling import FP4, scaled_kind
 from .tiling import TILE_COLUMNS, WARP_ROWS
 
@@ -130,7 +130,7 @@ def _issue(
         types = "f64" if a_name == "f64" else f"{sum_name}.{a_name}.{b_name}.{sum_name}"
         types = f"kind.{instruction.kind}.{types}" if instruction.kind else types
         name = f"llvm.nvvm.mma{'.sp.ordered.metadata' * instruction.sparse}.m{rows}n8k{depth}.row.col.{types}"
-        product = ptx.intrinsic(name, result, *a, *b, *sums, *sparsity)
+        product = intrinsic(name, result, *a, *b, *sums, *sparsity)
     else:
         shape = ir.Attribute.parse(f"#nvvm.shape<m = {rows}, n = {TILE_COLUMNS}, k = {depth}>")
         options = {

@@ -1,4 +1,4 @@
-"""Calls the intrinsics of AMDGPU that the ROCDL dialect has no op for."""
+"""Calls intrinsics that no dialect has an op for. Apart from `scalars`, so that tracing loads no LLVM dialect."""
 
 from __future__ import annotations
 
