@@ -574,3 +574,54 @@ def test_a_reduction_of_a_part_that_the_last_threads_hold(rows, columns, dim):
 
     A = whole_numbers((16, 16))
     assert_equal(result(corner, A, shape=(kept,)), A[slice(*rows), slice(*columns)].sum(dim))
+
+
+@pytest.mark.parametrize("width", [128, 256, pytest.param(1024, marks=pytest.mark.full)])
+def test_loops_that_walk_down_columns_get_whole_columns(width):
+    @T.prim_func
+    def mix(
+        X: T.Tensor((4, 3 * width), "int16"),
+        Mixes: T.Tensor((4, 4), "int32"),
+        Y: T.Tensor((4, 3 * width), "int32"),
+        Gram: T.Tensor((4, 4), "int32"),
+    ):
+        with T.Kernel(1, threads=128):
+            x, y = T.alloc_fragment((4, width), "int32"), T.alloc_fragment((4, width), "int32")
+            mixes, gram = T.alloc_fragment((4, 4), "int32"), T.alloc_reducer((4, 4), "int32")
+            T.copy(Mixes, mixes)
+            T.clear(gram)
+            for k in T.serial(3):
+                T.copy(X[0, k * width], x)
+                T.clear(y)
+                for a in T.serial(4):
+                    for b in T.serial(4):
+                        for j in T.Parallel(width):
+                            y[a, j] += mixes[a, b] * x[b, j]
+                            if width <= 256:
+                                gram[a, b] += x[a, j] * x[b, j]
+                T.copy(y, Y[0, k * width])
+            T.finalize_reducer(gram)
+            T.copy(gram, Gram)
+
+    kernel = tilec.compile(mix, out_idx=[2, 3], target="sm_80")
+    assert kernel.remarks == ()
+    X, Mixes = random((4, 3 * width), "int16"), random((4, 4), "int32")
+    Y, Gram = run(kernel, X, Mixes)
+    assert torch.equal(Y, Mixes @ X.int()) and torch.equal(Gram, X.int() @ X.int().T * (width <= 256))
+
+
+def test_a_fragment_goes_to_shared_memory_once_for_a_loop_that_only_reads_it():
+    @T.prim_func
+    def prefix(A: T.Tensor((64, 16), "int32"), count: T.int32, B: T.Tensor((64, 16), "int32")):
+        with T.Kernel(1, threads=128):
+            rows, sums = T.alloc_fragment((64, 16), "int32"), T.alloc_fragment((64, 16), "int32")
+            T.copy(A, rows)
+            T.clear(sums)
+            for k in T.serial(count):
+                for i, j in T.Parallel(64, 16):
+                    sums[i, j] += rows[i, k] * j
+            T.copy(sums, B)
+
+    kernel, A = tilec.compile(prefix, out_idx=-1, target="sm_80"), random((64, 16), "int32")
+    assert kernel.asm["ptx"].count("bar.sync") == 1
+    assert torch.equal(run(kernel, A, 5), (A[:, :5].sum(1, keepdim=True) * torch.arange(16)).int())

@@ -36,7 +36,7 @@ def scratch_for(kernel: Op, fragment: Op, shape: tuple[int, ...] | None = None) 
 def through_shared(kernel: Op, statement: Op, root: Op, writes: bool) -> None:
     """Has `statement` use a copy of a fragment in shared memory."""
     layout = get_attr(root, "layout")
-    with ir.InsertionPoint(statement), statement.location:
+    with ir.InsertionPoint(statement if writes else earliest_place(statement, root.result)), statement.location:
         scratch = scratch_for(kernel, root)
         episodes = episodes_of([access for access in accesses_in(statement) if access.root == root])
         if not episodes or episodes[0].fill != statement:

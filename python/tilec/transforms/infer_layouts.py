@@ -3,11 +3,15 @@
 Layouts start from annotations and matrix instructions, hottest first, and spread: a loop runs where the elements that
 it touches are, and a fragment lives where the loops that touch it run. What is left gets a coalesced layout, largest
 first. Where two uses disagree, the one reached first wins, and `tile-materialize-layouts` converts at the other.
+
+If a free choice led to such a conversion, the fragments concerned get a second try, with all threads along their
+longest dimension. Each thread then holds whole columns, which serves a loop that walks down them.
 """
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 from tilec.ir.attributes import get_attr, set_attr
@@ -32,6 +36,10 @@ from .passes import kernel_pass
 
 # A fragment up to this size that per-thread code indexes is kept whole on every thread.
 _LARGEST_REPLICATED = 64
+# A second try at layouts may take this many slots of a thread, or as many as the first.
+_MOST_SLOTS = 160
+# A guess at the length of a serial loop.
+_TRIPS = 8
 
 
 def annotate_loop(loop: Op, layout: TileLayout) -> None:
@@ -47,17 +55,22 @@ def lies_within(layout: TileLayout, threads: range) -> bool:
 def coalesced_layout(loops: list[Op], target: Target) -> TileLayout:
     """The layout under which loops of one shape reach memory best: global memory first, and in the widest vectors."""
     extents, threads = tuple(loops[0].extents), current_threads(loops[0])
-    best = (False, 1, max((d for d, extent in enumerate(extents) if extent > 1), default=0))
+    long_dims = [dim for dim, extent in enumerate(extents) if extent > 1]
+    # Whether an access touches a new element in each iteration, whether it is global, its width and its dimension.
+    found = [(False, False, 1, max(long_dims, default=0))]
     for loop in loops:
         accesses = [access for access in accesses_in(loop, "global", "shared") if access.op.name in ELEMENT_OPS]
-        for dim in (d for d, extent in enumerate(extents) if extent > 1 and accesses):
-            lanes = Lanes(loop, body_of(loop).arguments, extents, dim)
-            for access in accesses:
-                indices = list(access.op.indices)
+        along = [Lanes(loop, body_of(loop).arguments, extents, dim) for dim in long_dims if accesses]
+        for access in accesses:
+            indices = list(access.op.indices)
+            is_full = all(any(map(lanes.changes, indices)) for lanes in along)
+            for lanes in along:
                 if lanes.changes(indices[-1]) and not any(map(lanes.changes, indices[:-1])):
                     width = lanes.access_width(access.op, target.vector_bytes)
-                    best = max(best, (access.scope == "global", width, dim))
-    _, width, dim = best
+                    found.append((is_full, access.scope == "global", width, lanes.dim))
+    # A scale or an index for each row must not turn the loop sideways.
+    dim = max(found)[-1]
+    _, width, _ = max(each[1:] for each in found if each[-1] == dim)
     if (asked := get_attr(loops[0], "coalesced_width")) is not None:
         if asked < 1 or extents[dim] % asked:
             raise PassError(loops[0], f"coalesced_width={asked} does not divide the extent {extents[dim]}")
@@ -93,14 +106,62 @@ class _Inference:
         self.loops = sorted(loops, key=lambda loop: (-math.prod(loop.extents), -_heat(loop)))
         self.uses = {loop: _uses_in(loop) for loop in loops}
         self.layouts: dict[Op, TileLayout] = {}
+        # The fragments that a free choice placed, and those to place in whole columns.
+        self._free: set[Op] = set()
+        self._in_columns: set[Op] = set()
 
     def run(self) -> dict[Op, TileLayout]:
+        first = self._attempt()
+        if not self._free or not (costs := self._conversions()):
+            return first
+        self._in_columns = self._connected(set(costs)) & self._free
+        if not self._in_columns:
+            return first
+        second = self._attempt()
+        before, after = (sum(each[fragment].extent for fragment in self._in_columns) for each in (first, second))
+        is_better = sum(self._conversions().values()) < sum(costs.values()) and after <= max(before, _MOST_SLOTS)
+        return second if is_better else first
+
+    def _conversions(self) -> Counter[Op]:
+        """How many of each fragment's elements pass between threads, counting those in serial loops many times."""
+        costs = Counter[Op]()
+        for loop, uses in self.uses.items():
+            for use in uses:
+                layout = self.layouts[use.fragment]
+                if ownership.slots_for(self.layouts[loop], layout, use.elements) is None:
+                    costs[use.fragment] += layout.size * _TRIPS ** _heat(loop)
+        return costs
+
+    def _connected(self, fragments: set[Op]) -> set[Op]:
+        """`fragments`, and those that loops and reductions tie to them."""
+        groups = [{use.fragment for use in uses} for uses in self.uses.values()]
+        groups += [{window_of(op.source).root, window_of(op.destination).root} for op in self.reductions]
+        while (more := fragments.union(*(group for group in groups if group & fragments))) != fragments:
+            fragments = more
+        return fragments
+
+    def _free_layout(self, loop: Op) -> TileLayout:
+        extents, threads = tuple(loop.extents), current_threads(loop)
+        if not self._wants_columns(loop) or max(extents) % len(threads) or "coalesced_width" in loop.attributes:
+            return coalesced_layout(self._twins(loop), self.target)
+        related = [each for each in self.loops if self._wants_columns(each)]
+        bits = [buffer_type(a.buffer).bits for each in related for a in accesses_in(each, "global", "shared")]
+        width = math.gcd(max(extents) // len(threads), 8 * self.target.vector_bytes // min(bits, default=32))
+        dim = max(range(len(extents)), key=lambda dim: (extents[dim], dim))
+        return spread.coalesced(extents, threads, len(threads), dim, width)
+
+    def _wants_columns(self, loop: Op) -> bool:
+        return any(use.fragment in self._in_columns for use in self.uses[loop])
+
+    def _attempt(self) -> dict[Op, TileLayout]:
+        self.layouts = {}
         self._seed()
         self._propagate()
+        bound = set(self.layouts)
         derived = {window_of(op.destination).root for op in self.reductions}
         for loop in sorted(self.loops, key=lambda loop: any(use.fragment in derived for use in self.uses[loop])):
             if loop not in self.layouts:
-                self._settle_loop(loop, coalesced_layout(self._twins(loop), self.target))
+                self._settle_loop(loop, self._free_layout(loop))
                 self._propagate()
         for fragment in sorted(self.fragments, key=lambda fragment: fragment in derived):
             if fragment not in self.layouts:
@@ -109,6 +170,7 @@ class _Inference:
                 threads = current_threads(users[0] if users else fragment)
                 self.layouts[fragment] = spread.coalesced(shape, threads, self.target.warp_size, len(shape) - 1, 1)
                 self._propagate()
+        self._free = set(self.fragments) - bound
         return self.layouts
 
     def _users(self, fragment: Op) -> list[Op]:
@@ -164,7 +226,7 @@ class _Inference:
                 if use.writes or ownership.is_injective(use.elements):
                     layout = ownership.loop_for(self.layouts[use.fragment], use.elements, _shape_of(loop))
                     if layout is not None and lies_within(layout, current_threads(loop)):
-                        self._settle_loop(loop, layout)
+                        self._settle_loop(loop, _in_row_order(layout) if self._wants_columns(loop) else layout)
                         return True
         return False
 
@@ -189,6 +251,11 @@ class _Inference:
                     twins.append(other)
                     fragments |= touched
         return twins
+
+
+def _in_row_order(layout: TileLayout) -> TileLayout:
+    """The same iterations on the same threads, with neighbours in a row next to each other, as vectors need."""
+    return TileLayout(layout.shape, layout.table[:, layout.table[layout.threads[0]].argsort(kind="stable")])
 
 
 def _shape_of(op: Op) -> tuple[int, ...]:
