@@ -1,5 +1,6 @@
 """Races one kernel source, under each compiler and tuning, against a vendor's library and any other peers."""
 
+import contextlib
 import functools
 import importlib
 import math
@@ -53,7 +54,9 @@ class Contest:
 
 def _fill_disk_cache(family, number, entry):
     contest = importlib.import_module(family).contests()[number]
-    contest.compile(contest.empty_tensors(), *entry[1:])
+    # An error that cannot be pickled would end the whole pool.
+    with contextlib.suppress(Exception):
+        contest.compile(contest.empty_tensors(), *entry[1:])
 
 
 def compile_ahead(families, options):
@@ -101,7 +104,7 @@ def race(contest, options):
             kernel = contest.compile(tensors, compiler, tuning, flipped)
             fault = _fault(functools.partial(kernel, *tensors), expected, contest.tolerance)
         except Exception as error:
-            fault = f"fails: {str(error).strip().splitlines()[0][:60]}"
+            fault = f"fails: {(str(error).strip() or type(error).__name__).splitlines()[0][:60]}"
         if fault and compiler == "tilec":
             return {**contest.row, "error": fault}
         if fault:

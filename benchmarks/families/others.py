@@ -13,7 +13,7 @@ HALF, BRAIN, BYTE, SINGLE = torch.float16, torch.bfloat16, torch.float8_e4m3fn, 
 SIZE = 4096
 
 
-def _contest(name, kernel, shapes, peer, work, unit="TFLOPS", expected=None, options=None, **more):
+def untuned(name, kernel, shapes, peer, work, unit="TFLOPS", expected=None, options=None, **more):
     """`expected` takes float32 tensors. By default it is `peer`."""
 
     def widened(*tensors):
@@ -37,15 +37,15 @@ def _scaled_by_tensor(A, B, A_scale, B_scale):
 def _products():
     square, work = ((SIZE, SIZE), HALF), 2 * SIZE**3
     small_tiles = {"block_N": 128, "block_K": 32, "stages": 3, "threads": 128}
-    yield _contest("GEMM, one warpgroup", "gemm.matmul", [square] * 2, torch.matmul, work, options=small_tiles)
-    yield _contest(
+    yield untuned("GEMM, one warpgroup", "gemm.matmul", [square] * 2, torch.matmul, work, options=small_tiles)
+    yield untuned(
         "bias and ReLU",
         "gemm.linear_relu",
         [square, square, ((SIZE,), HALF)],
         lambda X, W, bias: functional.linear(X, W, bias).relu_(),
         work,
     )
-    yield _contest(
+    yield untuned(
         "fp8, blockwise scales",
         "gemm_fp8_blockwise.matmul_blockwise",
         [*[((SIZE, SIZE), BYTE)] * 2, ((SIZE, SIZE // 128), SINGLE), ((SIZE // 128, SIZE // 128), SINGLE)],
@@ -53,7 +53,7 @@ def _products():
         work,
         expected=example("gemm_fp8_blockwise").reference,
     )
-    yield _contest(
+    yield untuned(
         "convolution",
         "convolution.conv2d",
         [((64, 56, 56, 128), HALF), ((3, 3, 128, 128), HALF)],
@@ -62,7 +62,7 @@ def _products():
         options={"padding": 1},
     )
     tokens, heads, dim, rows, most = 2048, 64, 128, 32768, 1024
-    yield _contest(
+    yield untuned(
         "gathered attention",
         "attention_gathered.attention_gathered",
         [((tokens, heads, dim), BRAIN), ((rows, dim), BRAIN), ((tokens, most), torch.int32)],
@@ -73,7 +73,7 @@ def _products():
 
 
 def _streams():
-    side, tokens, moving = 4 * SIZE, 8 * SIZE, functools.partial(_contest, unit="TB/s")
+    side, tokens, moving = 4 * SIZE, 8 * SIZE, functools.partial(untuned, unit="TB/s")
     matrix = ((side, side), HALF)
     yield moving("GEMV", "gemv.gemv", [matrix, ((side,), HALF)], torch.mv, 2 * side**2)
     yield moving("transposition", "transpose.transpose", [matrix], lambda X: X.T.contiguous(), 4 * side**2)
