@@ -79,12 +79,13 @@ def attention_backward(
                 for j, i in T.Parallel(block_N, block_M):
                     last = past + query + i if causal else kv_len - 1
                     scores[j, i] = T.if_then_else(key + j <= last, scores[j, i], 0)
-            T.copy(scores, weights)
-            T.gemm(weights, dOut_tile, dV_acc, policy=by_rows)
-
             for j, i in T.Parallel(block_N, block_M):
                 dscores[j, i] = scores[j, i] * (dweights[j, i] - delta[i])
+
+            # With the float32 tiles dead before the next products start, 128 x 128 of them fit in the registers.
+            T.copy(scores, weights)
             T.copy(dscores, dscores_shared)
+            T.gemm(weights, dOut_tile, dV_acc, policy=by_rows)
             T.gemm(dscores_shared, K_tile, dQ_acc, transpose_A=True, clear_accum=True)
             T.gemm(dscores, Q_tile, dK_acc, policy=by_rows)
             T.atomic_add(dQ_sum[b, q_head, query, 0], dQ_acc)
