@@ -296,3 +296,26 @@ def test_the_compilers_own_buffers_are_ordered_when_barriers_are_disabled(work):
     wanted = {"scan": A.cummax(0).values, "reduction": A.max().expand(128), "conversion": A + A.flip(0)}
     by_hand = tilec.compile(kernel, target="sm_90a", pass_configs={"tilec.disable": ["barriers"]})
     assert_equal(result(by_hand, A), wanted.get(work, A.flip(0)))
+
+
+def test_a_tile_that_a_loop_only_reads_is_ordered_in_front_of_it():
+    @T.prim_func
+    def doubled(
+        A: T.Tensor((64, 64), "float16"), B: T.Tensor((5, 64, 64), "float16"), C: T.Tensor((64, 64), "float32")
+    ):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            total = T.alloc_fragment((64, 64), "float32")
+            for i, j in T.Parallel(64, 64):
+                a[i, j] = A[i, j] * 2
+            T.clear(total)
+            for k in T.Pipelined(5, num_stages=2):
+                T.copy(B[k, :, :], b)
+                T.gemm(a, b, total)
+            T.copy(total, C)
+
+    kernel = tilec.compile(doubled, out_idx=-1, target="sm_90a")
+    # A barrier in the loop would end each gemm within its own trip.
+    assert "wait_group.sync.aligned \t1" in kernel.asm["ptx"]
+    A, B = (random(shape, "int32").remainder(5).half() for shape in ((64, 64), (5, 64, 64)))
+    assert torch.equal(run(kernel, A, B), 2 * A.float() @ B.float().sum(0))

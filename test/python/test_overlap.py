@@ -70,6 +70,13 @@ def test_each_switch_changes_the_code_and_not_the_result(switch):
     check(kernel, 4, True)
 
 
+def test_the_last_gemm_stays_in_flight_into_the_next_trip():
+    kernel = chained(4, True, ["loop_rotation"])
+    assert kernel.remarks == () and "wait_group.sync.aligned \t1" in kernel.asm["ptx"]
+    assert "wait_group.sync.aligned \t1" not in chained(4, True, ["loop_rotation", "trip_overlap"]).asm["ptx"]
+    check(kernel, 4, True)
+
+
 @pytest.fixture
 def pair_small_grids(monkeypatch):
     monkeypatch.setattr(NvidiaTarget, "fewest_tiles_to_pair", 2)

@@ -93,3 +93,36 @@ def test_small_integers_convert_exactly(name, dtype):
     kernel, X = tilec.compile(convert, out_idx=-1, target="sm_90a"), torch.randint(-(2**20), 2**20, (1024,)).int()
     assert torch.equal(run(kernel, X), unpack(X, lambda x: x.to(getattr(torch, dtype))))
     assert ("llvm.sitofp" not in kernel.asm["nvvm"]) == is_fast
+
+
+@pytest.mark.parametrize("guarded", [True, False])
+def test_rows_that_the_data_chooses_are_staged_where_the_tile_is_whole(guarded):
+    starts, ends, rows = [-3, 70, 140, 210, 290], [61, 133, 204, 210, 400], 300
+
+    @T.prim_func
+    def placed(
+        A: T.Tensor((5, 64, 32), "float16"),
+        B: T.Tensor((32, 64), "float16"),
+        Spans: T.Tensor((2, 5), "int32"),
+        C: T.Tensor((rows, 64), "float16"),
+    ):
+        with T.Kernel(5, threads=128) as block:
+            a, b = T.alloc_shared((64, 32), "float16"), T.alloc_shared((32, 64), "float16")
+            product = T.alloc_fragment((64, 64), "float32")
+            start = T.alloc_var("int32", Spans[0, block])
+            T.copy(A[block, :, :], a)
+            T.copy(B, b)
+            T.gemm(a, b, product, clear_accum=True)
+            for i, j in T.Parallel(64, 64):
+                if start + i < Spans[1, block] if guarded else True:
+                    C[start + i, j] = product[i, j]
+
+    kernel, A, B = tilec.compile(placed, target="sm_90a"), integers((5, 64, 32)), integers((32, 64))
+    assert "cp.async.bulk.tensor.2d.global" in kernel.asm["ptx"]
+    C = integers((rows, 64))
+    expected = C.clone()
+    for product, start, end in zip(A.float() @ B.float(), starts, ends):
+        for row in range(max(start, 0), min(start + 64, end if guarded else rows, rows)):
+            expected[row] = product[row - start]
+    run(kernel, A, B, torch.tensor([starts, ends], dtype=torch.int32), C)
+    assert torch.equal(C, expected)

@@ -223,3 +223,40 @@ def test_a_vectorized_loop_inside_a_parallel_one(allocate):
     A, S, B = random(1024), random(512), poisoned(1024)
     run(compiled(pairs), A, S, B)
     assert_equal(B, A * S.repeat_interleave(2) * S.repeat_interleave(2))
+
+
+def test_a_scale_for_each_row_does_not_turn_the_loop_sideways():
+    @T.prim_func
+    def scale(A: T.Tensor((64, 64), "float32"), Scales: T.Tensor((64,), "float16"), B: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            for i, j in T.Parallel(64, 64):
+                B[i, j] = A[i, j] * Scales[i]
+
+    kernel, A, Scales, B = compiled(scale), random((64, 64)), random(64, "float16"), poisoned((64, 64))
+    assert widths(kernel, "st") == {16}
+    run(kernel, A, Scales, B)
+    assert_equal(B, A * Scales[:, None].float())
+
+
+@pytest.mark.parametrize("target", ["sm_80", "gfx942"])
+def test_a_small_array_stays_in_registers_under_a_run_time_index(target):
+    @T.prim_func
+    def turn(A: T.Tensor((32, 4, 4), "float16"), Rows: T.Tensor((32, 2), "int64"), B: T.Tensor((32, 4), "float16")):
+        with T.Kernel(1, threads=32):
+            thread, held = T.get_thread_binding(), T.alloc_local((4, 4), "float16")
+            for i in T.unroll(4):
+                for j in T.vectorized(4):
+                    held[(i + thread) % 4, j] = A[thread, i, j]
+            held[2, Rows[thread, 1]] = 7
+            for j in T.vectorized(4):
+                B[thread, j] = held[Rows[thread, 0], j]
+
+    kernel, A, Rows = (
+        tilec.compile(turn, out_idx=-1, target=target),
+        random((32, 4, 4), "float16"),
+        torch.randint(4, (32, 2)),
+    )
+    assert "alloca" not in kernel.asm["llir"]
+    held = torch.stack([A[thread].roll(thread, 0) for thread in range(32)])
+    held[range(32), 2, Rows[:, 1]] = 7
+    assert_equal((run if target == "sm_80" else type(kernel).simulate)(kernel, A, Rows), held[range(32), Rows[:, 0]])

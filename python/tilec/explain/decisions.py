@@ -15,7 +15,9 @@ from tilec.target import Target
 from tilec.transforms.analysis.effects import ELEMENT_OPS, accesses_in
 from tilec.transforms.analysis.footprint import shared_range
 from tilec.transforms.analysis.gemms import Gemm
+from tilec.transforms.analysis.producers import PRODUCER, filled_by, suits_producer
 from tilec.transforms.analysis.uniformity import Uniformity
+from tilec.transforms.deepen_rings import deepen_rings
 from tilec.transforms.persist_blocks import PERSISTENT
 from tilec.transforms.select_copies import store_refusal
 
@@ -29,11 +31,12 @@ class Decisions:
         self._target = target
         self.notes: list[tuple[SourceLine, str, str]] = []
         self.kernel_lines: dict[str, SourceLine] = {}
+        deepens = deepen_rings in target.lowering_passes()
         self.watchers: dict[str, Callable[[Op], None]] = {
             "tile-select-gemms": self._gemms,
             "tile-select-copies": self._copies,
             "tile-materialize-layouts": self._conversions,
-            "tile-schedule-pipelines": self._pipelines,
+            deepen_rings.name if deepens else "tile-schedule-pipelines": self._pipelines,
             "tile-insert-barriers": self._placement,
             "tile-lead-loads": self._early_loads,
             "tile-guard-bounds": self._roles,
@@ -74,8 +77,8 @@ class Decisions:
     def _pipelines(self, kernel: Op) -> None:
         for op in walk(kernel, "tile.copy", "tile.parallel"):
             if stages := get_attr(op, "stages"):
-                name = next(access.root.label.value for access in accesses_in(op, "shared") if access.writes)
-                loader = "a producer" if op.name == "tile.copy" else "the threads that use it"
+                name = filled_by(op).label.value
+                loader = "a producer" if suits_producer(op) else "the threads that use it"
                 text = f"{name} has {stages} stage{'s' * (stages > 1)}, loaded ahead by {loader}"
                 self._note(enclosing(op, "scf.for", "scf.while") or op, "pipeline", text)
 
@@ -139,5 +142,6 @@ def _work_of(role: Op) -> str:
         return [op for op in walk(role, name) if op != role and enclosing(op, "tile.threads") == role]
 
     engine_loads = [op for op in own("tile.bulk_copy") if window_of(op.source).scope == "global"]
-    jobs = ["start TMA loads"] * bool(engine_loads) + ["multiply"] * bool(own("tile.gemm"))
+    jobs = ["start TMA loads"] * bool(engine_loads) + ["load tiles"] * (PRODUCER in role.attributes)
+    jobs += ["multiply"] * bool(own("tile.gemm"))
     return " and ".join(jobs) or ("" if own("tile.threads") and not own("tile.parallel") else "compute")

@@ -15,11 +15,11 @@ from tilec.ir.windows import root_of
 from tilec.target import Target
 
 from .analysis.channels import episodes_of
-from .analysis.effects import Access, accesses_in, by_root
+from .analysis.effects import accesses_in, by_root
 from .analysis.footprint import alignment_of, bytes_of, shared_allocations
+from .analysis.occupancy import shared_bytes_for_each
+from .analysis.producers import in_producer
 from .passes import is_enabled, kernel_pass
-
-_RESERVED_PER_BLOCK = 1024
 
 
 def _lifetimes(kernel: Op) -> dict[Op, tuple[int, int]]:
@@ -31,12 +31,9 @@ def _lifetimes(kernel: Op) -> dict[Op, tuple[int, int]]:
     def span(op: Op) -> tuple[int, int]:
         return place[op], place[walk(op)[-1]]
 
-    def in_producer(access: Access) -> bool:
-        return enclosing(access.op, "tile.elected") is not None
-
     everything = accesses_in(kernel, "shared")
     # Program order says nothing of when two thread ranges run.
-    concurrent = len({current_threads(access.op) for access in everything if not in_producer(access)}) > 1
+    concurrent = len({current_threads(access.op) for access in everything if not in_producer(access.op)}) > 1
     lifetimes = {}
     for root, accesses in by_root(everything).items():
         if any("asynchronous" in access.op.attributes for access in accesses):
@@ -52,8 +49,8 @@ def _lifetimes(kernel: Op) -> dict[Op, tuple[int, int]]:
                 # A value that was not written in this trip of a loop is live through all of the loop.
                 if outer.name in ("scf.for", "scf.while") and (fill is None or not is_inside(fill, outer)):
                     op = outer
-            # A bulk load may land long before the threads that use it get there.
-            spans.append((0, 0) if in_producer(access) else span(op))
+            # A producer's load may land long before the threads that use it get there.
+            spans.append((0, 0) if in_producer(access.op) else span(op))
         first, last = min(start for start, _ in spans), max(end for _, end in spans)
         lifetimes[root] = 0 if any(a.op.name == "tile.bulk_copy" and a.writes for a in accesses) else first, last
     return lifetimes
@@ -94,8 +91,7 @@ def allocate_shared(kernel: Op, target: Target) -> None:
     attempts = [(each, target.shared_capacity) for each in (_until_the_next_store(kernel, lifetimes), lifetimes)]
     if any("registers" in op.attributes for op in walk(kernel, "tile.threads")):
         # Registers have settled how many blocks run together, so reuse would gain nothing, and it costs barriers.
-        blocks = get_attr(kernel, "min_blocks_per_sm", 1)
-        attempts.insert(0, ({}, target.shared_capacity // blocks - _RESERVED_PER_BLOCK * (blocks > 1)))
+        attempts.insert(0, ({}, shared_bytes_for_each(get_attr(kernel, "min_blocks_per_sm", 1), target)))
     for attempt, limit in attempts:
         placed = _place(allocations, attempt)
         total = max((taken.stop for taken in placed.values()), default=0)

@@ -17,7 +17,7 @@ from tilec.ir.structure import Op, at_start, enclosing, statements, walk
 from tilec.target import Target
 
 from .analysis.channels import Dependences, clone_part
-from .analysis.effects import accesses_in
+from .analysis.producers import filled_by, suits_producer
 from .passes import kernel_pass
 from .redirect import redirect
 
@@ -27,7 +27,7 @@ def expand_pipelines(kernel: Op, target: Target) -> None:
     """Starts scheduled asynchronous loads some iterations early."""
     loops: dict[Op, list[Op]] = {}
     for fill in walk(kernel, "tile.parallel"):
-        if "stages" in fill.attributes:
+        if "stages" in fill.attributes and not suits_producer(fill):
             loops.setdefault(enclosing(fill, "scf.for"), []).append(fill)
     for loop, fills in loops.items():
         with loop.location:
@@ -36,7 +36,7 @@ def expand_pipelines(kernel: Op, target: Target) -> None:
 
 def _expand(loop: Op, fills: list[Op], needed: set[Op]) -> None:
     depth, body = get_attr(fills[0], "stages"), statements(loop.body)
-    roots = [next(access.root for access in accesses_in(fill) if access.writes) for fill in fills]
+    roots = list(map(filled_by, fills))
     start, step = s.known(loop.lowerBound), s.known(loop.step)
     for fill in fills:
         set_attr(fill, "stages", None)

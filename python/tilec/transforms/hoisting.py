@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tilec._mlir import ir
 from tilec.ir import control
 from tilec.ir import scalars as s
-from tilec.ir.structure import Op, body_of, clone, definer, home_of, is_inside
+from tilec.ir.structure import Op, body_of, clone, definer, home_of, is_inside, parent_of, replace, walk
+from tilec.ir.windows import root_of, scope_of
 
-from .analysis.effects import is_pure
+from .analysis.effects import is_pure, storage_of, written_storage
+from .passes import is_enabled
 
 
 def sources_in(values: Iterable[ir.Value], loop: Op) -> set[ir.Value] | None:
@@ -38,6 +40,24 @@ def hoisted(value: ir.Value, loop: Op, indices: dict[ir.Value, ir.Value]) -> ir.
         return None
     operands = {operand: hoisted(operand, loop, indices) for operand in op.operands}
     return None if any(operand is None for operand in operands.values()) else clone(op, operands).result
+
+
+def at_iteration(value: ir.Value, loop: Op, place: Sequence[int]) -> ir.Value | None:
+    """`hoisted`, for one iteration of a parallel loop."""
+    return hoisted(value, loop, dict(zip(body_of(loop).arguments, map(s.constant, place))))
+
+
+def hoist_uniform_loads(loop: Op) -> None:
+    """Loads what all iterations share, such as a sequence's length or a variable, ahead of a parallel loop."""
+    written = written_storage(loop)
+    scopes = ("local", "global") if is_enabled(loop, "bounds_guards") else ("local",)
+    for op in walk(loop, "tile.load"):
+        is_plain = scope_of(op.buffer) in scopes and "order" not in op.attributes
+        is_safe = parent_of(op) == loop or (scope_of(op.buffer) == "local" and all(s.known(i) == 0 for i in op.indices))
+        is_same = storage_of(root_of(op.buffer)) not in written and sources_in(op.operands, loop) == set()
+        if is_plain and is_safe and is_same:
+            with ir.InsertionPoint(loop):
+                replace(op, clone(op, {operand: hoisted(operand, loop, {}) for operand in op.operands}).results)
 
 
 def _terms(value: ir.Value) -> list[ir.Value]:

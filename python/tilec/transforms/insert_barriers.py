@@ -38,6 +38,7 @@ from tilec.target import Target
 from .analysis.effects import COLLECTIVE_OPS, EXPLICIT_SYNC_OPS, Access, accesses_in, by_root, storage_of
 from .analysis.footprint import shared_range
 from .analysis.gemms import choose_implementation
+from .analysis.producers import PRODUCER, in_producer
 from .analysis.uniformity import Uniformity
 from .converge import has_inner_hazard, make_convergent
 from .passes import is_enabled, kernel_pass
@@ -46,6 +47,7 @@ from .select_copies import WARP_PRIVATE
 
 # Waits count no further back than this many bulk stores.
 _OLDEST = 4
+_ENGINE_OPS = ("tile.gemm", "tile.bulk_copy", "tile.scale_copy")
 _JOINING_OPS = ("tile.barrier", "tile.block_count", "tile.threads")
 
 
@@ -152,7 +154,7 @@ class _Planner:
         self._orders_all = is_enabled(kernel, "barriers")
         self._global_touches = _global_touches(kernel, target) if self._orders_all else {}
         self._engine_touches = [touch for touch in self.touches(kernel) if touch.by_engine]
-        self._moved_into = [access.root for access in accesses_in(kernel, "shared") if _lands_later(access)]
+        self._moved_into = [a.root for a in accesses_in(kernel, "shared") if _lands_later(a) and not in_producer(a.op)]
 
     def plan(self) -> None:
         before = None
@@ -188,6 +190,13 @@ class _Planner:
             found.add(_touch(access.root, kind, by_engine))
         return list(found)
 
+    def _engine_touches_from(self, op: Op) -> list[Touch]:
+        """Those that may come after `op`: later in the program, in a loop round it, or in another role."""
+        ops = walk(self.kernel)
+        start = [op, *(outer for outer in ancestors(op) if outer.name in ("scf.for", "scf.while"))][-1]
+        later = ops if enclosing(op, "tile.threads") else ops[ops.index(start) :]
+        return [touch for each in later if each.name in _ENGINE_OPS for touch in self.touches(each) if touch.by_engine]
+
     def _scope(self, op: Op, state: Pending) -> Pending:
         state = self._block(body_of(op), state)
         if state.stores:
@@ -201,6 +210,9 @@ class _Planner:
                 # One barrier here serves both the next loads, which are under a condition, and this stage's uses.
                 roots = filter(self._is_mine, map(root_of, ops[position - 1].buffers))
                 state = self._order(op, [_touch(root, "read") for root in roots], state)
+            if PRODUCER in op.attributes:
+                # Its rings order all that it does.
+                continue
             if op.name == "tile.threads":
                 state = self._range(op, ops[position:], state)
             elif op.name.startswith("scf.") and not self._is_divergent(op):
@@ -218,6 +230,11 @@ class _Planner:
         if op.name == "scf.if":
             taken = self._block(blocks[0], state)
             return taken | (self._block(blocks[1], state) if len(blocks) > 1 else state)
+        # What the loop only reads is ordered once, in front of it, and not in every trip.
+        touches = self.touches(op)
+        only_read = [touch for touch in touches if touch.kind == "read" and not any(map(touch.conflicts, touches))]
+        if only_read and not walk(op, *_JOINING_OPS):
+            state = self._order(op, only_read, state)
         exits = Pending()
         while True:
             end = state
@@ -315,7 +332,8 @@ class _Planner:
         if needs.barrier:
             # A fence now saves a second barrier when an engine comes to read what threads have written.
             written = [touch for touch in state.unfenced if touch.kind != "read"]
-            needs.fence |= any(a.overlaps(b) for a in written for b in self._engine_touches)
+            if any(a.overlaps(b) for a in written for b in self._engine_touches):
+                needs.fence |= any(a.overlaps(b) for b in self._engine_touches_from(op) for a in written)
         if needs != Needs():
             self.needs[op] = needs
         return self._apply(needs, state)

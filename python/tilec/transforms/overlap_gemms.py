@@ -5,25 +5,29 @@ release of its operands with it. If nothing else in a loop touches the accumulat
 
     for { wait full; gemm; release }  ->  for { wait full; gemm; gemm_wait 1; release the previous slot }
                                           gemm_wait 0; release the last slot
+
+Where only a trip's last gemms are of that kind, their wait follows the first gemm of the next trip.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.ir import control
 from tilec.ir import scalars as s
-from tilec.ir.attributes import set_attr
-from tilec.ir.structure import Op, after, blocks_of, enclosing, home_of, is_inside, statements, walk
+from tilec.ir.attributes import get_attr, set_attr
+from tilec.ir.structure import Op, after, ancestors, blocks_of, home_of, is_inside, statements, walk
 from tilec.ir.types import BufferType, buffer_type
 from tilec.ir.windows import root_of
 from tilec.target import Target
 
 from .analysis.effects import accesses_in
-from .analysis.footprint import shared_range
+from .analysis.footprint import registers_needed, shared_range
 from .analysis.gemms import choose_implementation
+from .analysis.producers import in_producer
 from .analysis.uniformity import terminator_of
 from .passes import is_enabled, kernel_pass
 
@@ -71,7 +75,7 @@ def _overwritten(kernel: Op) -> set[Op]:
     """The shared buffers that are written other than by a producer, which waits for a release and not for a barrier."""
     released = {root_of(buffer) for op in walk(kernel, "tile.mbarrier_arrive") for buffer in op.releases}
     writes = [access for access in accesses_in(kernel, "shared") if access.writes]
-    return {a.root for a in writes if a.root not in released or enclosing(a.op, "tile.elected") is None}
+    return {a.root for a in writes if a.root not in released or not in_producer(a.op)}
 
 
 @kernel_pass("tile-overlap-gemms")
@@ -133,27 +137,46 @@ def _sink_waits(kernel: Op, block: ir.Block, gemms: set[Op]) -> None:
         if op in gemms:
             flying.append(_InFlight(op))
     owner = block.owner.opview
-    if flying and owner.name == "scf.for" and _can_cross_trips(owner, flying, gemms):
+    if flying and owner.name == "scf.for" and (last := _passes_in_next_trip(owner, flying, gemms)):
         with owner.location:
-            _carry_over(kernel, owner, flying)
+            _carry_over(kernel, owner, flying, last)
     elif flying:
         with ir.InsertionPoint(terminator_of(block) if owner.name.startswith("scf.") else block):
             _finish(flying, len(flying))
 
 
-def _can_cross_trips(loop: Op, flying: list[_InFlight], gemms: set[Op]) -> bool:
-    if len(flying) != len(gemms) or any(is_inside(home_of(each.gemm.c), loop) for each in flying):
-        return False
+def _passes_in_next_trip(loop: Op, flying: list[_InFlight], gemms: set[Op]) -> Op | None:
+    """The statement of the next trip after which `flying` must be waited for. None if they end with their own."""
+    if any(is_inside(home_of(each.gemm.c), loop) for each in flying):
+        return None
     if any(buffer_type(release.barriers).size < 2 for each in flying for release in each.releases):
-        return False
-    for op in statements(blocks_of(loop)[0]):
+        return None
+
+    def stops(op: Op) -> bool:
         hands_over = walk(op, *_HANDOVERS) and not _is_ring_step(op)
-        if hands_over or any(each.is_disturbed_by(op) for each in flying):
-            return False
-    return True
+        has_gemms = op not in gemms and walk(op, "tile.gemm")
+        return bool(hands_over or has_gemms) or any(each.is_disturbed_by(op) for each in flying)
+
+    body = statements(blocks_of(loop)[0])
+    passed = list(takewhile(lambda op: not stops(op), body))
+    if len(passed) == len(body) and len(flying) == len(gemms):
+        return body[-1]
+    first = next((op for op in passed if op in gemms), None)
+    if first is None or any(first == each.gemm for each in flying):
+        return None
+    return first if _suits_assembler(loop, flying) else None
 
 
-def _carry_over(kernel: Op, loop: Op, flying: list[_InFlight]) -> None:
+def _suits_assembler(loop: Op, flying: list[_InFlight]) -> bool:
+    """ptxas runs all gemms one by one if it is short of registers, or if the loop also computes on these results."""
+    budget = next(filter(None, (get_attr(op, "registers") for op in ancestors(loop))), 0)
+    results = {root_of(each.gemm.c) for each in flying}
+    users = {access.op for access in accesses_in(loop) if access.root in results}
+    has_room = registers_needed(loop) <= budget
+    return is_enabled(loop, "trip_overlap") and has_room and users == {each.gemm for each in flying}
+
+
+def _carry_over(kernel: Op, loop: Op, flying: list[_InFlight], last: Op) -> None:
     releases = [release for each in flying for release in each.releases]
     held = [control.allocate(kernel, "held slot", BufferType((1,), "i32", "local")) for _ in releases]
     with ir.InsertionPoint(loop):
@@ -167,9 +190,12 @@ def _carry_over(kernel: Op, loop: Op, flying: list[_InFlight]) -> None:
                 release.barriers, index, [], mask=s.compare("sge", index, 0), per_warp=True, loc=release.location
             )
 
-    with ir.InsertionPoint(terminator_of(loop.body)):
-        tile.GemmWaitOp(len(flying), [], loc=flying[-1].gemm.location)
+    body = statements(loop.body)
+    started = [op for op in body[: body.index(last) + 1] if op.name == "tile.gemm"]
+    with after(last):
+        tile.GemmWaitOp(len(started), [], loc=flying[-1].gemm.location)
         release_held()
+    with ir.InsertionPoint(terminator_of(loop.body)):
         for release, slot in zip(releases, held):
             control.store(release.index, slot, [0])
     with after(loop):

@@ -20,9 +20,10 @@ from tilec.target import Target
 
 from .analysis.effects import is_pure
 from .analysis.evaluation import evaluate, leaves
+from .analysis.producers import producer_copies
 from .analysis.uniformity import controls_of
 from .passes import is_enabled, kernel_pass
-from .persist_blocks import PERSISTENT, producer_copies
+from .persist_blocks import PERSISTENT
 
 # Marks a copy that both blocks of a pair make alike, and the mbarriers that both must arrive on.
 PAIRED = "tile.paired"
@@ -89,6 +90,9 @@ def release_to_pairs(kernel: Op, target: Target) -> None:
             tile.ClusterWaitOp()
     for op in releases:
         with ir.InsertionPoint(op), op.location:
-            for rank in (0, 1):
-                tile.MbarrierArriveOp(op.barriers, op.index, [], mask=op.mask, block=s.constant(rank), per_warp=True)
+            # One instruction reaches both blocks, from two lanes that speak for their warp.
+            lane = s.value_of(s.rem(s.thread_id(), target.warp_size))
+            tile.WarpBarrierOp()
+            mask = s.all_of([op.mask, s.compare("ult", lane, 2)])
+            tile.MbarrierArriveOp(op.barriers, op.index, [], mask=mask, block=lane)
         op.erase()

@@ -9,6 +9,8 @@ import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.ir import control
@@ -18,37 +20,52 @@ from tilec.ir.structure import Op, ancestors, body_of, home_of, is_inside, move_
 from tilec.ir.types import parse_type
 from tilec.target import Target
 
-from .analysis.evaluation import leaves
+from .analysis.evaluation import evaluate, leaves
 from .analysis.footprint import bytes_without_reuse
+from .analysis.producers import producer_fills
 from .analysis.uniformity import controls_of
 from .balance_blocks import BALANCED
 from .passes import is_enabled, kernel_pass
 
 # Marks the loop over tiles. Its iterations were separate blocks, so nothing orders them in global memory.
 PERSISTENT = "tile.persistent"
+_MANY_TRIPS = 8
 
 
-def producer_copies(kernel: Op) -> list[Op]:
-    return [copy for copy in walk(kernel, "tile.copy") if "stages" in copy.attributes]
-
-
-def _has_even_work(kernel: Op, copies: list[Op]) -> bool:
+def _has_even_work(kernel: Op, fills: list[Op]) -> bool:
     """The hardware hands out uneven blocks better than a fixed round robin would."""
-    controls = [value for copy in copies for op in ancestors(copy) for value in controls_of(op)]
-    homes = [home_of(leaf) for value in controls for leaf in leaves(value)]
-    return not any(is_inside(home, kernel) and home.name != "scf.for" for home in homes)
+    for op in {op for fill in fills for op in ancestors(fill)}:
+        homes = [home_of(leaf) for value in controls_of(op) for leaf in leaves(value)]
+        if any(is_inside(home, kernel) and home.name != "scf.for" for home in homes) and not _shares_evenly(op, kernel):
+            return False
+    return True
+
+
+def _shares_evenly(loop: Op, kernel: Op) -> bool:
+    """Whether `loop` is each block's share of a range, as in split-K: the trips differ by one at most, and are many."""
+    if loop.name != "scf.for" or not isinstance(step := s.known(loop.step), int):
+        return False
+    sources = leaves(loop.lowerBound) | leaves(loop.upperBound)
+    axes = {home_of(leaf).axis.value if home_of(leaf).name == "tile.block_id" else None for leaf in sources}
+    if len(axes) != 1 or (axis := axes.pop()) is None or axis >= len(kernel.grid):
+        return False
+    if not isinstance(extent := s.known(kernel.grid[axis]), int) or extent < 1:
+        return False
+    blocks = dict.fromkeys(sources, np.arange(extent))
+    trips = np.asarray(evaluate(loop.upperBound, blocks) - evaluate(loop.lowerBound, blocks)) // step
+    return bool(np.ptp(trips) <= (trips.min() >= _MANY_TRIPS))
 
 
 def _may_persist(kernel: Op, target: Target) -> bool:
-    copies = producer_copies(kernel)
-    if not copies or not is_enabled(kernel, "persistence") or all(s.known(extent) == 1 for extent in kernel.grid):
+    fills = producer_fills(kernel)
+    if not fills or not is_enabled(kernel, "persistence") or all(s.known(extent) == 1 for extent in kernel.grid):
         return False
     # Blocks that wait for one another may need to be resident together.
     if "cluster" in kernel.attributes or "cooperative" in kernel.attributes or walk(kernel, "scf.while"):
         return False
     # Rings never fall idle in a persistent block, so nothing can reuse their bytes.
     fits = bytes_without_reuse(kernel) <= target.shared_capacity
-    return fits and (BALANCED in kernel.attributes or _has_even_work(kernel, copies))
+    return fits and (BALANCED in kernel.attributes or _has_even_work(kernel, fills))
 
 
 @contextmanager

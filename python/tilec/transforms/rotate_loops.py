@@ -14,13 +14,13 @@ from tilec._mlir import ir
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.structure import Op, after, clone, statements, walk
-from tilec.ir.windows import root_of
 from tilec.target import Target
 
 from .analysis.channels import CannotRunAhead, Dependences, clone_part
 from .analysis.effects import EXPLICIT_SYNC_OPS, accesses_in, is_pure, storage_of
 from .analysis.footprint import registers_needed
 from .analysis.gemms import choose_implementation
+from .analysis.producers import filled_by, producer_fills
 from .passes import is_enabled, kernel_pass
 
 
@@ -52,15 +52,16 @@ def _plan(kernel: Op, loop: Op, target: Target) -> tuple[Op, list[Op], set[Op]] 
         return None
     engines = [choose_implementation(op, target) for op in (gemms[0], gemms[-1])]
     scheduled = [op for op in walk(loop, "tile.copy", "tile.parallel") if "stages" in op.attributes]
-    if not all(each and each.asynchronous for each in engines) or {op.name for op in scheduled} != {"tile.copy"}:
+    if not all(each and each.asynchronous for each in engines) or not scheduled or producer_fills(loop) != scheduled:
         return None
     operands = {access.root for access in accesses_in(gemms[-1], "shared")}
-    delayed = [op for op in body if op in scheduled and root_of(op.destination) in operands] + gemms[-1:]
+    delayed = [op for op in body if op in scheduled and filled_by(op) in operands] + gemms[-1:]
     kept = [op for op in body if op not in delayed]
     head, work = kept[: kept.index(gemms[0]) + 1], kept[kept.index(gemms[0]) + 1 :]
     if any(_conflict(op, fill) for op in kept for fill in delayed[:-1]) or any(_conflict(op, gemms[-1]) for op in head):
         return None
-    if not any(walk(op, "tile.parallel", "tile.reduce") and not _conflict(op, gemms[-1]) for op in work):
+    elementwise = [op for op in work if op not in scheduled and walk(op, "tile.parallel", "tile.reduce")]
+    if all(_conflict(op, gemms[-1]) for op in elementwise):
         return None
     try:
         return gemms[0], delayed, Dependences(kernel).needed_by(delayed, loop, other_threads=False)

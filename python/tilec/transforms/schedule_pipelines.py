@@ -1,8 +1,8 @@
 """Decides which loads run ahead, and by how much. It only annotates; `tile-expand-pipelines` does the rewriting.
 
-A load that runs ahead gets `stages`, and its buffer as many `versions`. A bulk copy runs in a producer role. A parallel
-loop stays on the threads that use its buffer, and starts `stages - 1` iterations early. A target that prefetches into
-registers needs no versions, and `tile-prefetch-loads` does its rewriting.
+A load that runs ahead gets `stages`, and its buffer as many `versions`. A bulk copy or a delegated loop runs in a
+producer role. Any other loop stays on the threads that use its buffer, and starts `stages - 1` iterations early. A
+target that prefetches into registers needs no versions, and `tile-prefetch-loads` does its rewriting.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from tilec.target import Target
 
 from .analysis.channels import CannotRunAhead, Dependences, Episode, channel_of
 from .analysis.effects import accesses_in, by_root
+from .analysis.producers import suits_producer
 from .passes import is_enabled, kernel_pass
 from .select_copies import specialization_refusal
 
@@ -27,7 +28,7 @@ def schedule_pipelines(kernel: Op, target: Target) -> None:
         wanted = [e for e in (Episode(root, op) for op in writers) if e.depth > 1 and e.loads]
         try:
             episodes = channel_of(accesses)
-            if all(episode.fill.name == "tile.copy" for episode in episodes):
+            if all(suits_producer(episode.fill) for episode in episodes):
                 if reason := specialization_refusal(kernel, target):
                     raise CannotRunAhead(reason)
                 dependences.needed_by(writers, kernel, other_threads=True)
@@ -42,7 +43,7 @@ def schedule_pipelines(kernel: Op, target: Target) -> None:
         depth = max(episode.depth for episode in episodes)
         set_attr(root, "versions", None if target.prefetches_into_registers else depth)
         for episode in episodes:
-            set_attr(episode.fill, "stages", episode.depth if episode.fill.name == "tile.parallel" else depth)
+            set_attr(episode.fill, "stages", depth if suits_producer(episode.fill) else episode.depth)
 
 
 def _check_one_role(kernel: Op, episodes: list[Episode], dependences: Dependences, target: Target) -> None:

@@ -4,7 +4,8 @@
 
 becomes, for each piece, a loop that stores into a small shared buffer, and a bulk copy of that buffer. Atomic additions
 go the same way. Two buffers take turns, so that the stages of a pipeline keep their memory. Where that would take many
-barriers, a warp that holds whole rectangles sends its own, and waits for no other warp.
+barriers, a warp that holds whole rectangles sends its own, and waits for no other warp. A store under a condition, or
+at a loaded offset, goes this way on the tiles that it writes whole.
 """
 
 from __future__ import annotations
@@ -29,20 +30,24 @@ from tilec.ir.structure import (
     statements,
     walk,
 )
-from tilec.ir.windows import Window, root_of, window_of
+from tilec.ir.windows import Window, window_of
 from tilec.layout import memory
 from tilec.layout.pieces import Cut, Piece, cut
 from tilec.target import Target
 
 from .analysis.effects import accesses_in
 from .analysis.footprint import bytes_of, bytes_without_reuse
+from .analysis.integers import Integers
+from .analysis.producers import filled_by, producer_fills
+from .analysis.uniformity import terminator_of
 from .hoisting import swept_slice
 from .infer_layouts import annotate_loop
 from .lower_parallel import vector_run
 from .passes import is_enabled, kernel_pass
-from .persist_blocks import PERSISTENT, producer_copies
+from .persist_blocks import PERSISTENT
 from .positions import Placement
 from .select_copies import BULK, WARP_PRIVATE, may_publish, store_refusal
+from .whole_tiles import split_off_whole_tiles
 
 # Below this many elements on each thread, the barriers cost more than the narrow stores.
 _FEWEST_SLOTS = 16
@@ -56,7 +61,7 @@ def _room(kernel: Op, loop: Op, target: Target) -> int:
         return free
     rest = statements(body_of(kernel))
     live = {access.root for op in rest[rest.index(loop) :] for access in accesses_in(op, "shared")}
-    rings = {root_of(copy.destination) for copy in producer_copies(kernel)}
+    rings = set(map(filled_by, producer_fills(kernel)))
     # A buffer in the bytes of a dead ring needs no more than that ring had.
     return max(free, *(bytes_of(ring) for ring in rings - live), 0) if free >= 0 else 0
 
@@ -79,14 +84,34 @@ def stage_stores(kernel: Op, target: Target) -> None:
         if hand_tuned or layout is None or len(layout.shape) != 2 or layout.extent < _FEWEST_SLOTS or len(writes) != 1:
             continue
         store = writes[0].op
-        if writes[0].scope != "global" or not _is_staged_kind(store) or store not in statements(body_of(loop)):
+        if writes[0].scope != "global" or not _is_staged_kind(store):
             continue
         narrow = vector_run(layout)[1] * window_of(store.buffer).type.bits < 8 * target.vector_bytes
         if narrow and store.mask is None and not store_refusal(kernel, writes[0].root):
             with ir.InsertionPoint(loop), loop.location:
-                staged = stager.stage(loop, store)
+                if not (staged := parent_of(store) == loop and stager.stage(loop, store)):
+                    _stage_where_whole(stager, loop, store)
             if staged:
                 loop.erase()
+
+
+def _repeats(loop: Op) -> bool:
+    return any(op.name in ("scf.for", "scf.while") and PERSISTENT not in op.attributes for op in ancestors(loop))
+
+
+def _stage_where_whole(stager: _Stager, loop: Op, store: Op) -> None:
+    """Stages a store on those tiles that it writes whole, if only running the program tells which they are."""
+    # Nothing would order one trip's bulk store against the next trip's plain one.
+    if _repeats(loop) or not is_enabled(loop, "mask_skipping") or not (split := split_off_whole_tiles(loop, store)):
+        return
+    branch, twin, twin_store = split
+    with ir.InsertionPoint(twin):
+        staged = stager.stage(twin, twin_store, starts_inside=True)
+    if staged:
+        twin.erase()
+        loop.move_before(terminator_of(branch.else_block))
+    else:
+        branch.erase()
 
 
 def _corner(parts: Cut, team: s.Int) -> list[s.Int]:
@@ -112,10 +137,9 @@ class _Stager:
         layout, threads, warp = get_attr(loop, "layout"), current_threads(loop), self.target.warp_size
         by_warps = list(layout.threads) == list(threads) and threads.start % warp == 0
         widths = [width for width in memory.panel_widths(layout.shape, bits) if width > 16]
-        repeats = any(op.name in ("scf.for", "scf.while") and PERSISTENT not in op.attributes for op in ancestors(loop))
         for width in widths:
             # A barrier or two at the end of a tile cost less than warpgroups that drift apart.
-            has_many_barriers = repeats or layout.shape[1] * bits > 2 * 8 * width
+            has_many_barriers = _repeats(loop) or layout.shape[1] * bits > 2 * 8 * width
             for team_size in [warp] * (by_warps and has_many_barriers and is_enabled(loop, "warp_staging")) + [None]:
                 parts = cut(layout, width * 8 // bits, team_size)
                 if parts and parts.height % 8 == 0 and parts.corners.factors and len(parts.pieces) <= _MOST_PIECES:
@@ -146,13 +170,17 @@ class _Stager:
         # The shuffle and the remainder change nothing, but show that the number is uniform, and its range.
         return s.rem(tile.shuffle(warp.type, enum_attr("shuffle", "index"), warp, s.constant(0), size), count)
 
-    def stage(self, loop: Op, store: Op) -> bool:
+    def stage(self, loop: Op, store: Op, starts_inside: bool = False) -> bool:
         whole = swept_slice(store, loop)
         if whole is None or window_of(whole).shape[-1] != loop.extents[1]:
             return False
         if (plan := self._plan(loop, window_of(store.buffer))) is None:
             return False
         (parts, buffers), destination, combiner = plan, window_of(whole), get_attr(store, "combiner")
+        if starts_inside:
+            # This changes nothing, but shows that the copy engine gets no negative index.
+            origin = [at if Integers().bounds(at).low >= 0 else s.maximum(at, 0) for at in destination.origin]
+            destination = window_of(control.slice_of(destination.buffer, origin, destination.shape))
         height, width = parts.height, parts.pieces[0].layout.shape[1]
         team = self._warp(loop, len(parts.corners.table))
         row, column = _corner(parts, team)

@@ -432,3 +432,23 @@ func.func @warps_keep_to_their_own(%n: i32) {
   }
   return
 }
+
+// CHECK-LABEL: @a_loop_that_only_reads(
+func.func @a_loop_that_only_reads(%n: i32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %zero = arith.constant 0.0 : f32
+  tile.kernel "a_loop_that_only_reads" grid(%c1) threads 128 {
+    %tid = tile.thread_id
+    %a = tile.alloc "a" {layout = #linear, offset = 0} : !tile.buffer<128xf32, shared>
+    // CHECK: tile.store
+    // CHECK-NEXT: tile.barrier
+    // CHECK-NEXT: scf.for
+    // CHECK-NEXT: tile.load
+    tile.store %zero, %a[%tid] : f32 -> !tile.buffer<128xf32, shared>
+    scf.for %k = %c0 to %n step %c1 : i32 {
+      %e = tile.load %a[%k] : !tile.buffer<128xf32, shared> -> f32
+    }
+  }
+  return
+}

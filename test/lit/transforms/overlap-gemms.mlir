@@ -87,6 +87,33 @@ func.func @release_follows_a_trip_later(%n: i32) {
   return
 }
 
+// CHECK-LABEL: @last_gemm_runs_into_the_next_trip(
+func.func @last_gemm_runs_into_the_next_trip(%n: i32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  tile.kernel "last_gemm_runs_into_the_next_trip" grid(%c1) threads 256 {
+    %a = tile.alloc "a" {layout = #swizzled} : !tile.buffer<64x64xf16, shared>
+    %first = tile.alloc "first" {layout = #accumulator} : !tile.buffer<64x64xf32, fragment>
+    %total = tile.alloc "total" {layout = #accumulator} : !tile.buffer<64x64xf32, fragment>
+    // CHECK: scf.for
+    // CHECK-NEXT: tile.gemm %{{.*}} into %[[FIRST:[^ ]*]]
+    // CHECK-NEXT: tile.gemm_wait 1
+    // CHECK-NEXT: tile.gemm_wait 0 for %[[FIRST]]
+    // CHECK-NEXT: tile.load
+    // CHECK-NEXT: tile.gemm %{{.*}} into %[[TOTAL:[^ ]*]] {{.*}}fragment>
+    // CHECK-NEXT: }
+    // CHECK-NEXT: tile.gemm_wait 0 for %[[TOTAL]]
+    tile.threads 0 to 128 attributes {registers = 232} {
+      scf.for %k = %c0 to %n step %c1 : i32 {
+        tile.gemm %a, %a into %first {instruction = "wgmma"} : !tile.buffer<64x64xf16, shared>, !tile.buffer<64x64xf16, shared> into !tile.buffer<64x64xf32, fragment>
+        %e = tile.load %first[%c0, %c0] : !tile.buffer<64x64xf32, fragment> -> f32
+        tile.gemm %a, %a into %total {instruction = "wgmma"} : !tile.buffer<64x64xf16, shared>, !tile.buffer<64x64xf16, shared> into !tile.buffer<64x64xf32, fragment>
+      }
+    }
+  }
+  return
+}
+
 // CHECK-LABEL: @mma_is_synchronous(
 func.func @mma_is_synchronous() {
   %c1 = arith.constant 1 : i32

@@ -35,7 +35,9 @@ func.func @neighbours(%address: !tile.ptr {tile.divisor = 16, tile.restrict}) {
         %0 = tile.load %own[%i, %j] : !tile -> f32
         %1 = tile.load %common[%i, %j] : !tile -> f32
       }
-      // ROLES-COUNT-2: tile.mbarrier_arrive {{.*}} in %
+      // ROLES: tile.warp_barrier
+      // ROLES: %[[FIRST_TWO:.*]] = arith.cmpi ult, %[[LANE:.*]], %c2
+      // ROLES-NEXT: tile.mbarrier_arrive {{.*}} in %[[LANE]] if %[[FIRST_TWO]]
     } {tile.num_stages = 2}
     // ROLES: tile.cluster_arrive
     // ROLES-NEXT: tile.cluster_wait

@@ -51,6 +51,30 @@ func.func @uneven_work(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) {
   return
 }
 
+// CHECK-LABEL: @even_shares_of_a_range(
+func.func @even_shares_of_a_range(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) {
+  %c1 = arith.constant 1 : i32
+  %c3 = arith.constant 3 : i32
+  %c100 = arith.constant 100 : i32
+  %c128 = arith.constant 128 : i32
+  %A = tile.tensor "A" %pA sizes [%c128] strides [%c1] : !tile.ptr to !tile.buffer<128xf32, global>
+  tile.kernel "even_shares_of_a_range" grid(%c128, %c3) threads 128 {
+    %tid = tile.thread_id
+    // CHECK: tile.persistent
+    %a = tile.alloc "a" {layout = #linear, versions = 2} : !tile.buffer<128xf32, shared>
+    %share = tile.block_id 1
+    %before = arith.muli %share, %c100 : i32
+    %after = arith.addi %before, %c100 : i32
+    %first = arith.divui %before, %c3 : i32
+    %end = arith.divui %after, %c3 : i32
+    scf.for %k = %first to %end step %c1 : i32 {
+      tile.copy %A to %a {instruction = "tma", stages = 2} : !tile.buffer<128xf32, global> to !tile.buffer<128xf32, shared>
+      %e = tile.load %a[%tid] : !tile.buffer<128xf32, shared> -> f32
+    } {tile.num_stages = 2}
+  }
+  return
+}
+
 // CHECK-LABEL: @switched_off(
 func.func @switched_off(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) {
   %c0 = arith.constant 0 : i32

@@ -47,6 +47,32 @@ func.func @in_a_loop_each_warp_stages_its_own(%pC: !tile.ptr {tile.divisor = 16,
   return
 }
 
+// CHECK-LABEL: @rows_up_to_an_end(
+func.func @rows_up_to_an_end(%pC: !tile.ptr {tile.divisor = 16, tile.restrict}, %start: i32, %end: i32) {
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %C = tile.tensor "C" %pC sizes [%c64, %c64] strides [%c64, %c1] : !tile.ptr to !tile.buffer<64x64xf16, global>
+  tile.kernel "rows_up_to_an_end" grid(%c1) threads 128 {
+    %c = tile.alloc "c" {layout = #accumulator} : !tile.buffer<64x64xf16, fragment>
+    // TMA: %[[ENDS_INSIDE:.*]] = arith.cmpi slt
+    // TMA: %[[STARTS_INSIDE:.*]] = arith.cmpi sge
+    // TMA: %[[WHOLE:.*]] = arith.andi %[[ENDS_INSIDE]], %[[STARTS_INSIDE]]
+    // TMA: scf.if %[[WHOLE]]
+    // TMA: tile.copy {{.*}}instruction = "tma"
+    // TMA-NEXT: else
+    // CHECK: tile.store {{.*}}global>
+    tile.parallel (%i, %j) in [64, 64] attributes {layout = #accumulator} {
+      %row = arith.addi %start, %i : i32
+      %inside = arith.cmpi slt, %row, %end : i32
+      scf.if %inside {
+        %e = tile.load %c[%i, %j] : !tile.buffer<64x64xf16, fragment> -> f16
+        tile.store %e, %C[%row, %j] : f16 -> !tile.buffer<64x64xf16, global>
+      }
+    }
+  }
+  return
+}
+
 // CHECK-LABEL: @sums_as_one_block(
 func.func @sums_as_one_block(%pC: !tile.ptr {tile.divisor = 16, tile.restrict}) {
   %c1 = arith.constant 1 : i32

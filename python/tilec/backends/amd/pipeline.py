@@ -24,6 +24,7 @@ from tilec.transforms.passes import CLEAN_UP, upstream
 from tilec.transforms.prefetch_loads import prefetch_loads
 from tilec.transforms.schedule_pipelines import schedule_pipelines
 from tilec.transforms.select_copies import select_copies
+from tilec.transforms.select_elements import select_elements
 from tilec.transforms.select_gemms import select_gemms
 from tilec.transforms.simplify_division import simplify_division
 from tilec.transforms.split_buffers import split_buffers
@@ -73,6 +74,7 @@ PASSES = (
     # Lower tile ops to the code of one thread.
     guard_bounds,
     lower_parallel,
+    select_elements,
     lower_reductions,
     # Convert to ROCDL.
     lower_gemms,

@@ -14,6 +14,7 @@ from tilec.ir.diagnostics import PassError
 from tilec.ir.structure import Op, at_start, body_of, current_threads, move_into, replace, statements, walk
 from tilec.ir.types import parse_type
 from tilec.target import Target
+from tilec.transforms.analysis.producers import PRODUCER, in_producer
 from tilec.transforms.passes import kernel_pass
 
 from . import ptx
@@ -139,8 +140,9 @@ def _order_after_previous_launch(kernel: Op, target: Target) -> None:
             op.erase()
     elif get_attr(kernel, "dependent"):
         # A producer that the compiler added runs loads ahead of the program, and so ahead of its wait.
-        for op in walk(kernel, "tile.elected"):
-            if walk(op, "tile.mbarrier_wait"):
+        for op in walk(kernel, "tile.elected", "tile.threads"):
+            is_role = (op.name == "tile.elected" or PRODUCER in op.attributes) and not in_producer(op)
+            if is_role and walk(op, "tile.mbarrier_wait"):
                 with at_start(body_of(op)):
                     nvvm.griddepcontrol(nvvm.GridDepActionKind.wait)
 

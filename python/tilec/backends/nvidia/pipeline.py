@@ -5,7 +5,9 @@ from __future__ import annotations
 from tilec.transforms.allocate_shared import allocate_shared
 from tilec.transforms.balance_blocks import balance_blocks
 from tilec.transforms.check_limits import check_sizes, check_unrolling
+from tilec.transforms.deepen_rings import deepen_rings
 from tilec.transforms.defer_sums import defer_sums
+from tilec.transforms.delegate_loads import delegate_loads
 from tilec.transforms.drop_guards import drop_guards
 from tilec.transforms.expand_copies import expand_copies
 from tilec.transforms.expand_pipelines import expand_pipelines
@@ -33,6 +35,7 @@ from tilec.transforms.raise_copies import raise_copies
 from tilec.transforms.rotate_loops import rotate_loops
 from tilec.transforms.schedule_pipelines import schedule_pipelines
 from tilec.transforms.select_copies import select_copies
+from tilec.transforms.select_elements import select_elements
 from tilec.transforms.select_gemms import select_gemms
 from tilec.transforms.simplify_division import simplify_division
 from tilec.transforms.specialize_warps import specialize_warps
@@ -90,11 +93,13 @@ PASSES = (
     swizzle_shared,
     defer_sums,
     # Schedule, then expand the schedule.
+    delegate_loads,
     schedule_pipelines,
     persist_blocks,
     pair_blocks,
     pair_gemms,
     stage_stores,
+    deepen_rings,
     version_masks,
     flatten_branches,
     rotate_loops,
@@ -116,6 +121,7 @@ PASSES = (
     # Lower tile ops to the code of one thread.
     guard_bounds,
     lower_parallel,
+    select_elements,
     lower_reductions,
     # Convert to NVVM.
     lower_gemms,

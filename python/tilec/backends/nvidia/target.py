@@ -92,6 +92,10 @@ class NvidiaTarget(Target):
         return assemble(module, self, options)
 
 
+class HopperTarget(NvidiaTarget):
+    costly_switches = frozenset({"delegated_loads"})
+
+
 class BlackwellTarget(NvidiaTarget):
     # sm_100a shares an operand by multiplying in pairs instead, and multicast is slow on sm_120a.
     fewest_tiles_to_pair = None
@@ -106,7 +110,7 @@ TARGETS = {
         NvidiaTarget("sm_80", 80, 166_912),
         NvidiaTarget("sm_86", 86, 101_376),
         NvidiaTarget("sm_89", 89, 101_376),
-        NvidiaTarget("sm_90a", 90, 232_448),
+        HopperTarget("sm_90a", 90, 232_448),
         BlackwellTarget("sm_100a", 100, 232_448),
         BlackwellTarget("sm_120a", 120, 101_376),
     )

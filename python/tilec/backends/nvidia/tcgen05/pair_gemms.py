@@ -22,9 +22,10 @@ from tilec.target import Target
 from tilec.transforms.analysis.effects import Access, accesses_in, by_root, is_pure
 from tilec.transforms.analysis.evaluation import evaluate, leaves
 from tilec.transforms.analysis.gemms import Gemm
+from tilec.transforms.analysis.producers import producer_copies
 from tilec.transforms.analysis.uniformity import controls_of
 from tilec.transforms.passes import is_enabled, kernel_pass
-from tilec.transforms.persist_blocks import PERSISTENT, producer_copies
+from tilec.transforms.persist_blocks import PERSISTENT
 
 from ..padding import padded_panels, padded_width_of
 from ..settle_gemms import HOME

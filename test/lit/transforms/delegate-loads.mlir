@@ -1,0 +1,60 @@
+// RUN: tilec-opt %s --tile-infer-layouts="target=sm_90a" --tile-delegate-loads="target=sm_90a" | FileCheck %s
+// RUN: tilec-opt %s --tile-infer-layouts="target=sm_90a" --tile-delegate-loads="target=sm_90a" \
+// RUN:   --tile-schedule-pipelines="target=sm_90a" --tile-specialize-warps="target=sm_90a" | FileCheck %s --check-prefix=ROLES
+
+#swizzled = #tile.layout<64x64, offset = [64:1*d1, 64:1*d0], xor = [56, 3]>
+!tensor = !tile.buffer<64x64xf16, global>
+!rows = !tile.buffer<64xi32, global>
+!tile = !tile.buffer<64x64xf16, shared>
+!sums = !tile.buffer<64x64xf32, fragment>
+
+func.func @gathers(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}, %pR: !tile.ptr {tile.divisor = 16, tile.restrict}, %n: i32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %A = tile.tensor "A" %pA sizes [%c64, %c64] strides [%c64, %c1] : !tile.ptr to !tensor
+  %R = tile.tensor "R" %pR sizes [%c64] strides [%c1] : !tile.ptr to !rows
+  // CHECK: tile.kernel "moved"
+  // CHECK: tile.parallel {{.*}}tile.delegated
+  // Each of the producer's threads arrives when its moves land, and each of its warps once more.
+  // ROLES: %[[FULL:.*]] = tile.alloc "a.full" {arrivals = array<i64: 132, 132>}
+  // ROLES: tile.threads 128 to 256 attributes {{.*}}tile.producer
+  // ROLES-NOT: tile.elected
+  // ROLES: tile.mbarrier_wait
+  // ROLES-NEXT: tile.parallel {{.*}}asynchronous
+  // ROLES: tile.mbarrier_arrive %[[FULL]]{{.*}}after_moves
+  // ROLES-NEXT: tile.mbarrier_arrive %[[FULL]]{{.*}}per_warp
+  // ROLES: tile.copy_wait 0
+  // ROLES: tile.threads 0 to 128
+  // ROLES-NOT: tile.parallel
+  // ROLES: tile.mbarrier_wait %[[FULL]]
+  // ROLES-NEXT: tile.proxy_fence
+  // ROLES-NEXT: tile.gemm
+  tile.kernel "moved" grid(%c1) threads 128 {
+    %a = tile.alloc "a" {layout = #swizzled} : !tile
+    %c = tile.alloc "c" : !sums
+    scf.for %k = %c0 to %n step %c1 : i32 {
+      tile.parallel (%i, %j) in [64, 64] {
+        %row = tile.load %R[%i] : !rows -> i32
+        %value = tile.load %A[%row, %j] : !tensor -> f16
+        tile.store %value, %a[%i, %j] : f16 -> !tile
+      }
+      tile.gemm %a, %a into %c {instruction = "wgmma"} : !tile, !tile into !sums
+    } {tile.num_stages = 2}
+  }
+  // CHECK: tile.kernel "computed"
+  // CHECK-NOT: tile.delegated
+  tile.kernel "computed" grid(%c1) threads 128 {
+    %a = tile.alloc "a" {layout = #swizzled} : !tile
+    %c = tile.alloc "c" : !sums
+    scf.for %k = %c0 to %n step %c1 : i32 {
+      tile.parallel (%i, %j) in [64, 64] {
+        %value = tile.load %A[%i, %j] : !tensor -> f16
+        %twice = arith.addf %value, %value : f16
+        tile.store %twice, %a[%i, %j] : f16 -> !tile
+      }
+      tile.gemm %a, %a into %c {instruction = "wgmma"} : !tile, !tile into !sums
+    } {tile.num_stages = 2}
+  }
+  return
+}
