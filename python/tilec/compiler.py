@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 import sys
 from collections.abc import Mapping
@@ -47,11 +48,7 @@ def _compile(text: str, target: Target, options: Options, divisors: Mapping[int,
             module = _parse(text)
             _configure(module, options, divisors)
             stages = {"tile": module.operation.get_asm(enable_debug_info=True)}
-            for step in target.lowering_passes():
-                step.run(module.operation, target)
-                if os.environ.get("TILEC_DUMP_IR"):
-                    print(f"// ----- after {step.name}\n{module}", file=sys.stderr)
-                module.operation.verify()
+            _lower(module, target)
             stages[target.dialect] = module.operation.get_asm(assume_verified=True)
             binary = target.assemble(module, options)
     except PassError as error:
@@ -60,6 +57,18 @@ def _compile(text: str, target: Target, options: Options, divisors: Mapping[int,
     finally:
         remark_sink.reset(token)
     return dataclasses.replace(binary, asm={**stages, **binary.asm}, remarks=tuple(remarks))
+
+
+def _lower(module: ir.Module, target: Target) -> None:
+    verifies_each = os.environ.get("TILEC_VERIFY_EACH", "0") not in ("", "0")
+    steps = target.lowering_passes()
+    for step, following in itertools.zip_longest(steps, steps[1:]):
+        step.run(module.operation, target)
+        if os.environ.get("TILEC_DUMP_IR"):
+            print(f"// ----- after {step.name}\n{module}", file=sys.stderr)
+        # Malformed IR could end the process in MLIR's own passes, or in LLVM.
+        if verifies_each or following is None or following.upstream:
+            module.operation.verify()
 
 
 def _parse(text: str) -> ir.Module:

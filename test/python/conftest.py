@@ -13,6 +13,8 @@ import tilec
 torch.set_num_threads(1)
 # A test of the compiler must run the compiler.
 tilec.disable_cache()
+# A pass that leaves malformed IR must fail a test, even if a later pass would mend it.
+os.environ["TILEC_VERIFY_EACH"] = "1"
 # A test that names no target is of NVIDIA's code, on the GPU or in the simulator, wherever its tensors are.
 os.environ.setdefault("TILEC_TARGET", "cuda")
 

@@ -46,7 +46,10 @@ def kernel_pass(name: str) -> Callable[[PassFunction], Pass]:
 
 def upstream(pipeline: str) -> Pass:
     def run(module: ir.Operation, target: Target) -> None:
-        PassManager.parse(f"builtin.module({pipeline})").run(module)
+        manager = PassManager.parse(f"builtin.module({pipeline})")
+        # Whoever runs the passes says when to verify.
+        manager.enable_verifier(False)
+        manager.run(module)
 
     return Pass(pipeline, "", run, pipeline)
 

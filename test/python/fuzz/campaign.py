@@ -11,6 +11,7 @@ import contextlib
 import gc
 import itertools
 import linecache
+import os
 import sys
 import time
 import traceback
@@ -170,6 +171,7 @@ def main():
     parser.add_argument("--ptxas", action="store_true", help="also assemble each program")
     arguments = parser.parse_args()
     tilec.disable_cache()
+    os.environ["TILEC_VERIFY_EACH"] = "1"
     torch.set_num_threads(1)
     # Otherwise the collector spends much of the run on what PyTorch has imported.
     gc.freeze()
