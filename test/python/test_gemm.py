@@ -133,6 +133,10 @@ def test_the_tuned_gemm_stays_in_registers():
     assert (resources.spilled_bytes, resources.local_bytes, kernel.remarks) == (0, 0, ())
 
 
+def test_the_llvm_ir_spells_out_the_type_of_an_accumulator_once():
+    assert matmul.compile(M=256, N=256, K=256).asm["llir"].count("{ float, float, float") == 1
+
+
 def test_two_blocks_share_a_multiprocessor_only_if_an_instruction_fits_their_registers():
     assert ".minnctapersm 1" in check_gemm(128, 128, 128, (128, 128, 32), threads=256, stages=2)
     assert ".minnctapersm 2" in check_gemm(128, 128, 128, (64, 64, 32), threads=128, stages=2)

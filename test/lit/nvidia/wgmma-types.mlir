@@ -48,7 +48,7 @@ func.func @float16_sums_stay_in_pairs() {
     %a = tile.alloc "a" {layout = #tile.layout<64x16, offset = [16:1*d1, 64:1*d0], xor = [8, 3]>} : !tile.buffer<64x16xf16, shared>
     %b = tile.alloc "b" {layout = #tile.layout<8x16, offset = [16:1*d1, 8:1*d0], xor = [8, 3]>} : !tile.buffer<8x16xf16, shared>
     %c = tile.alloc "c" {layout = #warpgroup_tile} : !tile.buffer<64x8xf16, fragment>
-    // CHECK: m64n8k16.f16.f16.f16{{.*}}struct<(vector<2xf16>, vector<2xf16>)>
+    // CHECK: m64n8k16.f16.f16.f16{{.*}}struct<"{{.*}}", (vector<2xf16>, vector<2xf16>)>
     tile.gemm %a, %b into %c {instruction = "wgmma", transpose_b} : !tile.buffer<64x16xf16, shared>, !tile.buffer<8x16xf16, shared> into !tile.buffer<64x8xf16, fragment>
   }
   return

@@ -218,7 +218,9 @@ def _issue(
     packed = 32 // gemm.c.type.bits
     # As an integer, LLVM would cut a pair of halves apart and join it again while the instruction is in flight.
     count, word = columns // 2 // packed, register_type(gemm.c.buffer)
-    accumulator = llvm.StructType.get_literal([word] * count)
+    # LLVM spells out a struct with no name at each use, which would be most of its text and of a cache entry.
+    accumulator = llvm.StructType.get_identified(f"accumulator.{count}x{word}")
+    accumulator.set_body([word] * count)
     address = register_address(gemm.c.buffer, slot // packed)
     values = llvm.load(accumulator, address, alignment=4)
     types = ["s32" if result == "i32" else result, _PTX_TYPES[gemm.a.element], _PTX_TYPES[gemm.b.element]]
