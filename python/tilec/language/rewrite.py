@@ -61,26 +61,30 @@ def _with(context: ast.expr, name: str, body: list[ast.stmt]) -> ast.With:
 
 def _copied(node: Any) -> Any:
     """Several times as fast as `copy.deepcopy`, which would be a quarter of a hit in the disk cache."""
-    if isinstance(node, list):
-        return [_copied(each) for each in node]
-    if not isinstance(node, ast.AST):
+    if not isinstance(node, ast.AST) or not node._fields:
         return node
     twin = type(node).__new__(type(node))
-    vars(twin).update({name: _copied(value) for name, value in vars(node).items()})
+    twin.__dict__ = fields = vars(node).copy()
+    for name in node._fields:
+        if isinstance(value := fields.get(name), list):
+            fields[name] = [*map(_copied, value)]
+        elif isinstance(value, ast.AST):
+            fields[name] = _copied(value)
     return twin
 
 
 def _placed(node: Node, original: Any) -> Node:
     """Gives new nodes the position at which `original` starts. A span would move calls to its last line."""
-    if "lineno" in node._attributes:
-        if hasattr(node, "lineno"):
-            return node
-        line, column = original.lineno, original.col_offset
-        vars(node).update(lineno=line, end_lineno=line, col_offset=column, end_col_offset=column)
-    for value in vars(node).values():
-        for child in value if isinstance(value, list) else (value,):
-            if isinstance(child, ast.AST) and not hasattr(child, "lineno"):
-                _placed(child, original)
+    line, column = original.lineno, original.col_offset
+    position = {"lineno": line, "end_lineno": line, "col_offset": column, "end_col_offset": column}
+    waiting: list[Any] = [node]
+    for each in waiting:
+        if isinstance(each, list):
+            waiting += each
+        elif isinstance(each, ast.AST) and "lineno" not in (fields := vars(each)):
+            waiting += fields.values()
+            if "lineno" in each._attributes:
+                fields |= position
     return node
 
 
@@ -98,7 +102,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit(self, node: ast.AST) -> Any:
         result = super().visit(node)
-        if isinstance(node, (ast.stmt, ast.expr)):
+        if result is not node and isinstance(node, (ast.stmt, ast.expr)):
             for part in result if isinstance(result, list) else [result]:
                 _placed(part, node)
         return result
@@ -112,6 +116,12 @@ class _Rewriter(ast.NodeTransformer):
 
     def _refuse(self, node: Any, what: str) -> CompileError:
         return CompileError(f"{what} is not supported in a kernel", [SourceLine(self._file, node.lineno)])
+
+    def visit_Constant(self, node: ast.AST) -> ast.AST:
+        return node
+
+    # These are half of a tree, and the general visit is slow to find that they hold nothing.
+    visit_Load = visit_Store = visit_Constant
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if not isinstance(node.ctx, ast.Load) or node.id in self._inner_names or node.id.startswith("_tilec_"):
