@@ -10,6 +10,10 @@ from tilec._mlir.dialects import arith, func, scf, tile  # noqa: F401  (they reg
 del func.FuncOp.name
 # Upstream compares ops by identity but hashes their contents, which loses an op in a set as soon as it is changed.
 ir.OpView.__base__.__hash__ = lambda op: _tilec.address_of(op)
+# A generated accessor adds up the sizes of the operand segments, which makes the commonest question of all the passes
+# several times as slow. No operand ahead of these is optional.
+tile.LoadOp.buffer = property(lambda op: op.operands[0])
+tile.StoreOp.buffer = property(lambda op: op.operands[1])
 
 
 def new_context() -> ir.Context:

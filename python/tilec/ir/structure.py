@@ -41,7 +41,7 @@ def walk(root: Op, *names: str) -> list[Op]:
 
 
 def parent_of(op: Op) -> Op | None:
-    parent = op.operation.parent
+    parent = op.parent
     return None if parent is None else parent.opview
 
 
@@ -52,7 +52,11 @@ def ancestors(op: Op) -> Iterator[Op]:
 
 
 def enclosing(op: Op, *names: str) -> Op | None:
-    return next((ancestor for ancestor in ancestors(op) if ancestor.name in names), None)
+    # Making the view of an op takes longer than all the rest of a step.
+    outer = op.parent
+    while outer is not None and outer.name not in names:
+        outer = outer.parent
+    return None if outer is None else outer.opview
 
 
 def kernel_of(op: Op) -> Op:
@@ -63,7 +67,9 @@ def kernel_of(op: Op) -> Op:
 
 
 def is_inside(op: Op, outer: Op) -> bool:
-    return op == outer or outer in ancestors(op)
+    while op is not None and op != outer:
+        op = op.parent
+    return op is not None
 
 
 def statement_in(block: ir.Block, op: Op) -> Op | None:

@@ -85,6 +85,12 @@ def _permuted(table: Table, mask: int, shift: int) -> Table:
     return table[offsets ^ ((offsets >> shift) & mask)]
 
 
+def distinct(table: Table) -> Table:
+    """The entries in order, each once. `np.unique` is slower, and its first call imports `numpy.ma`."""
+    ordered = np.sort(table, axis=None)
+    return np.delete(ordered, np.flatnonzero(ordered[1:] == ordered[:-1]))
+
+
 def trim(table: Table) -> Table:
     """Drops the holes at the end of each axis, so that equal layouts have equal tables."""
     held = table != HOLE

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .digits import HOLE, Table
+from .digits import HOLE, Table, distinct
 from .layout import TileLayout
 
 # Beyond these, a trip through shared memory is cheaper.
@@ -24,7 +24,7 @@ class Route(NamedTuple):
     @property
     def choices(self) -> list[int]:
         """A lane cannot know which slot is asked of it, so it offers each of these in turn."""
-        return [int(slot) for slot in np.unique(self.slots) if slot != HOLE]
+        return [int(slot) for slot in distinct(self.slots) if slot != HOLE]
 
     def stays_on_thread(self, warp_size: int) -> bool:
         return bool(((self.lanes == np.arange(len(self.lanes)) % warp_size) | (self.lanes == HOLE)).all())

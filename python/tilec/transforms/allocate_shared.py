@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.diagnostics import PassError
-from tilec.ir.structure import Op, ancestors, current_threads, enclosing, is_inside, walk
+from tilec.ir.structure import Op, ancestors, blocks_of, current_threads, enclosing, is_inside, walk
 from tilec.ir.windows import root_of
 from tilec.target import Target
 
@@ -22,6 +22,11 @@ from .passes import is_enabled, kernel_pass
 _RESERVED_PER_BLOCK = 1024
 
 
+def _last_in(op: Op) -> Op:
+    blocks = [block.operations for block in blocks_of(op) if len(block.operations)]
+    return _last_in(blocks[-1][-1]) if blocks else op
+
+
 def _lifetimes(kernel: Op) -> dict[Op, tuple[int, int]]:
     """The first and last place, in program order, at which each buffer that may share its bytes is live."""
     if not is_enabled(kernel, "shared_reuse") or not is_enabled(kernel, "barriers"):
@@ -29,7 +34,7 @@ def _lifetimes(kernel: Op) -> dict[Op, tuple[int, int]]:
     place = {op: number for number, op in enumerate(walk(kernel))}
 
     def span(op: Op) -> tuple[int, int]:
-        return place[op], place[walk(op)[-1]]
+        return place[op], place[_last_in(op)]
 
     def in_producer(access: Access) -> bool:
         return enclosing(access.op, "tile.elected") is not None

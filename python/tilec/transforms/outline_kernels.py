@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import llvm
+from tilec._mlir.dialects import llvm, tile
 from tilec.ir import control
 from tilec.ir.attributes import get_attr, int_attr, set_attr
 from tilec.ir.diagnostics import PassError
@@ -39,6 +39,7 @@ from .analysis.integers import argument_attr
 from .lower_memory import pointer_type
 
 LAUNCH = "tile.launch"
+_TILE_OPS = [each.OPERATION_NAME for each in vars(tile).values() if hasattr(each, "OPERATION_NAME")]
 
 
 def _tuples(value: Any) -> Any:
@@ -88,6 +89,7 @@ def outline(kernel: Op, describe: Callable[[Op], TensorMapPlan], descriptor_attr
     attributes = [_pointer_attrs(value, plan) for value in captured] + [descriptor_attrs] * len(maps)
     set_attr(function, "arg_attrs", ir.ArrayAttr.get([ir.DictAttr.get(each) for each in attributes]))
     entry = function.regions[0].blocks.append(*types)
+    described_values = [value for op in descriptors for value in op.operands]
     for op, described in descriptors.items():
         replace(op, [entry.arguments[len(captured) + maps.index(described)]])
     for op in statements(body_of(kernel)):
@@ -95,22 +97,34 @@ def outline(kernel: Op, describe: Callable[[Op], TensorMapPlan], descriptor_attr
     llvm.ReturnOp(ip=ir.InsertionPoint(entry))
     for value, argument in zip(captured, entry.arguments):
         _replace_inside(function, value, argument)
-    _drop_dead_buffers(function, keep=set())
+    _drop_unused(described_values, function)
     for loop in walk(function, "scf.for"):
         _annotate_unrolling(loop)
     return function
 
 
 def refuse_leftovers(function: Op, target: Target) -> None:
-    for op in walk(function):
-        if op.name.startswith("tile."):
-            raise PassError(op, f"'{op.name}' is not supported on {target.name}")
+    for op in walk(function, *_TILE_OPS):
+        raise PassError(op, f"'{op.name}' is not supported on {target.name}")
+
+
+def _is_dead(op: Op) -> bool:
+    return (is_pure(op) or op.name == "tile.alloc") and not any(map(has_uses, op.results))
 
 
 def _drop_dead_buffers(root: Op, keep: set[Op]) -> None:
     for op in reversed(walk(root)[1:]):
-        dead = (is_pure(op) or op.name == "tile.alloc") and not any(map(has_uses, op.results))
-        if op.name == "tile.assume" or (dead and op not in keep):
+        if op.name == "tile.assume" or (_is_dead(op) and op not in keep):
+            op.erase()
+
+
+def _drop_unused(values: list[ir.Value], function: Op) -> None:
+    """Erases the ops of `function` that served only to compute those of `values` that have lost their uses."""
+    waiting = set(map(definer, values))
+    while waiting:
+        op = waiting.pop()
+        if op is not None and _is_dead(op) and is_inside(op, function):
+            waiting.update(map(definer, op.operands))
             op.erase()
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec.ir.structure import Op, ancestors, body_of, home_of, is_inside, statement_in, users
-from tilec.layout.digits import HOLE, Table
+from tilec.layout.digits import HOLE, Table, distinct
 
 from .effects import Access
 from .elements import serial_sources, touched_by
@@ -47,9 +47,12 @@ def carried_pairs(loop: Op, accesses: list[Access]) -> Table | None:
         places = elements[elements != HOLE] * trips + trip
         keys.append(places * iterations + iteration)
         written += [places] * access.writes
-    place, iteration = np.divmod(np.unique(np.concatenate(keys)), iterations)
+    place, iteration = np.divmod(distinct(np.concatenate(keys)), iterations)
+    carried = place[1:] == place[:-1]
+    if not carried.any():
+        return None
     read = np.concatenate([key // iterations for key, access in zip(keys, plain) if access.reads])
-    carried = (place[1:] == place[:-1]) & np.isin(place[1:], np.concatenate(written)) & np.isin(place[1:], read)
+    carried &= np.isin(place[1:], np.concatenate(written)) & np.isin(place[1:], read)
     return np.stack([iteration[:-1][carried], iteration[1:][carried]]) if carried.any() else None
 
 

@@ -72,17 +72,16 @@ def is_pure(op: Op) -> bool:
 def accesses_in(root: Op, *scopes: str) -> list[Access]:
     """The accesses of `root` and of the ops inside it, in program order, to buffers of `scopes` or of any scope."""
     found = []
+    places: dict[ir.Value, tuple[Op, str]] = {}
     for op in walk(root, *_OPERANDS):
         for operand, reads, writes in _OPERANDS[op.name]:
             if (buffer := getattr(op, operand)) is None:
                 continue
-            scope = scope_of(buffer)
+            if buffer not in places:
+                places[buffer] = root_of(buffer), scope_of(buffer)
+            storage, scope = places[buffer]
             if not scopes or scope in scopes:
-                found.append(
-                    Access(
-                        op, buffer, root_of(buffer), scope, reads or (writes and "combiner" in op.attributes), writes
-                    )
-                )
+                found.append(Access(op, buffer, storage, scope, reads or "combiner" in op.attributes, writes))
     return found
 
 

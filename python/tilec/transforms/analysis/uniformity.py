@@ -26,11 +26,10 @@ class Uniformity:
         # Values, and the allocations of private buffers, that may differ between threads.
         self._varying: set[ir.Value] = set()
         self._sharing: dict[ir.Value, set[range]] = {}
-        ops, count = walk(kernel)[1:], -1
+        ops, count = [op for op in walk(kernel)[1:] if op.name != "arith.constant"], -1
         while count != len(self._varying):
             count = len(self._varying)
-            for op in ops:
-                self._visit(op)
+            ops = [op for op in ops if not self._settle(op)]
 
     def is_uniform(self, value: ir.Value) -> bool:
         return value not in self._varying
@@ -51,17 +50,17 @@ class Uniformity:
         sharing = self._sharing[store.buffer]
         return any(0 < min(r.stop, storing.stop) - max(r.start, storing.start) < len(r) for r in sharing)
 
-    def _visit(self, op: Op) -> None:
+    def _settle(self, op: Op) -> bool:
+        """Marks what `op` makes vary, and says whether that is final however many other values turn out to."""
         varying, name = self._varying, op.name
-        if name == "arith.constant":
-            return
         differs = not varying.isdisjoint(op.operands)
         if name == "tile.store":
             scope = scope_of(op.buffer)
             private = scope == "local" or (scope == "fragment" and not enclosing(op, "tile.parallel"))
             if private and (differs or self._on_some_threads(op)):
                 varying.add(root_of(op.buffer).result)
-            return
+                return True
+            return not private
         if name == "tile.parallel":
             varying.update(blocks_of(op)[0].arguments)
         elif len(op.regions):
@@ -75,8 +74,10 @@ class Uniformity:
             differs = name == "tile.thread_id"
         elif differs and can_apply(op):
             values = over_threads(op.result, current_threads(op))
-            differs = values is None or bool((values != values[0]).any())
+            if values is not None and (values == values[0]).all():
+                return True
         elif not is_pure(op) and name != "tile.alloc":
             differs |= name != "tile.load" or "order" in op.attributes
         if differs:
             varying.update(op.results)
+        return differs
