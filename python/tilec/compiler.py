@@ -49,8 +49,8 @@ def _compile(text: str, target: Target, options: Options, divisors: Mapping[int,
             _configure(module, options, divisors)
             stages = {"tile": module.operation.get_asm(enable_debug_info=True)}
             _lower(module, target)
-            stages[target.dialect] = module.operation.get_asm(assume_verified=True)
             binary = target.assemble(module, options)
+            stages[target.dialect] = binary.asm.get(target.dialect) or module.operation.get_asm(assume_verified=True)
     except PassError as error:
         # The frames of a pass mean nothing to the user.
         raise CompileError(error.message, error.lines) from None

@@ -95,4 +95,7 @@ class Target(ABC):
 
     @abstractmethod
     def assemble(self, module: ir.Module, options: Options) -> Binary:
-        """Turns what `lowering_passes` left into machine code."""
+        """Turns what `lowering_passes` left into machine code, and changes no more of it than its locations.
+
+        The stage named `dialect` is printed afterwards, unless this has done it while it waited for a tool.
+        """

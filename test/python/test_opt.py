@@ -53,6 +53,10 @@ def stages():
     return tilec.compile(gemm, target="sm_90a").asm
 
 
+def test_the_stages_are_in_the_order_of_their_making(stages):
+    assert list(stages) == ["tile", "nvvm", "llir", "ptx", "cubin"]
+
+
 @pytest.mark.parametrize(("stage", "op"), [("tile", "tile.gemm"), ("nvvm", "wgmma.mma_async")])
 def test_a_stage_parses_again(stages, stage, op):
     printed = output_of(stages[stage])

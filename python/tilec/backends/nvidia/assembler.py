@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 import signal
-import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 
 from tilec._mlir import ir
 from tilec._mlir._mlir_libs import _tilec
@@ -39,9 +40,14 @@ def assemble(module: ir.Module, target: Target, options: Options) -> Binary:
     except RuntimeError as error:
         raise CompileError(f"LLVM cannot compile this program for {target.name}: {error}") from None
     ptx = re.sub(r"(?m)^\s*\.file\b.*", lambda line: _without_escaped_quotes(line[0]), ptx)
-    cubin, log = _run_ptxas(ptx, target, options)
+    stages: dict[str, str | bytes] = {"llir": llir, "ptx": ptx}
+
+    def print_module() -> None:
+        stages[target.dialect] = module.operation.get_asm(assume_verified=True)
+
+    stages["cubin"], log = _run_ptxas(ptx, target, options, meanwhile=print_module)
     resources = {launch.entry: _resources(log, functions[launch.entry]) for launch in launches}
-    return Binary(target.name, {"llir": llir, "ptx": ptx, "cubin": cubin}, launches, resources)
+    return Binary(target.name, stages, launches, resources)
 
 
 def _without_escaped_quotes(line: str) -> str:
@@ -49,17 +55,24 @@ def _without_escaped_quotes(line: str) -> str:
     return re.sub(r"\\.", lambda escape: r"\042" if escape[0] == '\\"' else escape[0], line)
 
 
-def _run_ptxas(ptx: str, target: Target, options: Options) -> tuple[bytes, str]:
+def _run_ptxas(ptx: str, target: Target, options: Options, meanwhile: Callable[[], None]) -> tuple[bytes, str]:
     with tempfile.TemporaryDirectory(prefix="tilec-") as folder:
         source, output = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
         source.write_text(ptx, encoding="utf-8")
         command = [str(toolkit_file("bin/ptxas")), f"-arch={target.name}", "-v", "-lineinfo", *options.assembler_flags]
-        run = subprocess.run([*command, source, "-o", output], capture_output=True, text=True, errors="replace")
+        command += [str(source), "-o", str(output)]
+        with Popen(command, stdout=DEVNULL, stderr=PIPE, text=True, errors="replace") as run:
+            try:
+                meanwhile()
+                _, log = run.communicate()
+            except BaseException:
+                run.kill()
+                raise
         if run.returncode < 0:
             raise CompileError(f"ptxas ended with {signal.Signals(-run.returncode).name} on this program")
         if run.returncode:
-            raise CompileError(f"ptxas refused the program for {target.name}:\n{run.stderr.strip()}")
-        return output.read_bytes(), run.stderr
+            raise CompileError(f"ptxas refused the program for {target.name}:\n{log.strip()}")
+        return output.read_bytes(), log
 
 
 def _resources(log: str, function: Op) -> KernelResources:
