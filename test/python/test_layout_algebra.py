@@ -11,7 +11,7 @@ from tilec._mlir import ir
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.context import new_context
 from tilec.layout import memory, ownership, spread
-from tilec.layout.digits import HOLE, Digit, expand, trim
+from tilec.layout.digits import HOLE, Digit, distinct, expand, trim
 from tilec.layout.layout import TileLayout
 from tilec.layout.predicate import Predicate
 from tilec.layout.reduction import can_reduce, plan_reduction
@@ -72,6 +72,12 @@ def through_ir(value):
         set_attr(module.operation, "tile.case", value)
         parsed = ir.Module.parse(str(module))
         return get_attr(parsed.operation, "tile.case")
+
+
+@quick
+@given(st.lists(st.integers(HOLE, 5)))
+def test_distinct_gives_each_entry_once_in_order(entries):
+    assert distinct(np.array(entries, dtype=int)).tolist() == sorted(set(entries))
 
 
 def test_digits_give_the_accumulator_of_mma():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -64,11 +65,11 @@ def axis_coordinates(digits: tuple[Digit, ...], rank: int) -> Table:
 def expand(shape: tuple[int, ...], factors: Factors) -> Table:
     """The table that `factors` stands for."""
     parts = [axis_coordinates(digits, len(shape)) for digits in factors.axes]
-    table, inside = np.zeros((), dtype=np.int64), np.True_
+    pitches = np.array([math.prod(shape[dim + 1 :]) for dim in range(len(shape))], dtype=np.int64)
+    table = functools.reduce(np.add.outer, [pitches @ part for part in parts])
     for dim, extent in enumerate(shape):
-        coordinate = parts[0][dim] if len(parts) == 1 else np.add.outer(parts[0][dim], parts[1][dim])
-        table, inside = table * extent + coordinate, inside & (coordinate < extent)
-    table = np.where(inside, table, HOLE)
+        if sum(part[dim].max() for part in parts) >= extent:
+            table[functools.reduce(np.add.outer, [part[dim] for part in parts]) >= extent] = HOLE
     if factors.xor:
         return _permuted(table, *factors.xor)
     return _padded(table, factors.first, 0)
@@ -93,6 +94,8 @@ def distinct(table: Table) -> Table:
 
 def trim(table: Table) -> Table:
     """Drops the holes at the end of each axis, so that equal layouts have equal tables."""
+    if table.size and table.flat[-1] != HOLE:
+        return np.array(table, order="C")
     held = table != HOLE
     ends = [np.flatnonzero(held.any(axis=1 - axis) if held.ndim == 2 else held) for axis in range(held.ndim)]
     return np.ascontiguousarray(table[tuple(slice(end[-1] + 1 if len(end) else 1) for end in ends)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -52,8 +53,11 @@ def touched_by(
 
     It touches nothing unless each of `conditions` has the truth beside it.
     """
-    indices = list(body_of(loop).arguments)
-    if (sources := serial_sources([*access.indices, *(test for test, _ in conditions)], loop)) is None:
+    indices, used, shape = list(body_of(loop).arguments), list(access.indices), buffer_type(access.buffer).shape
+    if not conditions and not also_over and all(index in indices for index in used):
+        elements = _indexed_plainly(tuple(loop.extents), tuple(map(indices.index, used)), shape)
+        return None if elements is None else Touched(elements, ())
+    if (sources := serial_sources([*used, *(test for test, _ in conditions)], loop)) is None:
         return None
     # Outer loops first, whatever order the set gave.
     serial = sorted({*sources, *also_over}, key=lambda op: len(list(ancestors(op))))
@@ -61,11 +65,27 @@ def touched_by(
     if math.prod(map(len, axes)) > _LARGEST_TABLE:
         return None
     grids = dict(zip(indices + [op.induction_variable for op in serial], np.ix_(*map(np.array, axes))))
-    flat, inside = np.zeros((), dtype=np.int64), np.ones((), dtype=bool)
-    for index, extent in zip(access.indices, buffer_type(access.buffer).shape):
-        values = evaluate(index, grids)
-        flat, inside = flat * extent + values, inside & (values >= 0) & (values < extent)
+    numbers = _element_numbers([evaluate(index, grids) for index in used], shape)
     for test, truth in conditions:
-        inside = inside & ((evaluate(test, grids) != 0) == truth)
-    elements = np.broadcast_to(np.where(inside, flat, HOLE).astype(np.int32), [len(axis) for axis in axes])
+        numbers = np.where((evaluate(test, grids) != 0) == truth, numbers, HOLE)
+    elements = np.broadcast_to(numbers, [len(axis) for axis in axes])
     return Touched(elements.reshape(math.prod(loop.extents), -1), tuple(serial))
+
+
+def _element_numbers(coordinates: list[Table], shape: tuple[int, ...]) -> Table:
+    flat, inside = np.zeros((), dtype=np.int64), np.ones((), dtype=bool)
+    for values, extent in zip(coordinates, shape):
+        flat, inside = flat * extent + values, inside & (values >= 0) & (values < extent)
+    return np.where(inside, flat, HOLE).astype(np.int32)
+
+
+# Most accesses are of this kind, a kernel has few different ones, and several passes ask about each.
+@functools.lru_cache(maxsize=16)
+def _indexed_plainly(extents: tuple[int, ...], dims: tuple[int, ...], shape: tuple[int, ...]) -> Table | None:
+    """The elements of an access whose indices are the loop's own, along `dims`."""
+    if math.prod(extents) > _LARGEST_TABLE:
+        return None
+    grids = np.ix_(*map(np.arange, extents))
+    elements = np.broadcast_to(_element_numbers([grids[dim] for dim in dims], shape), extents).reshape(-1, 1)
+    elements.flags.writeable = False
+    return elements

@@ -177,8 +177,8 @@ class GemmImplementation(ABC):
 
 def choose_implementation(op: Op, target: Target) -> GemmImplementation | None:
     """The implementation that `op` names, or else the best one that can do it."""
-    name, gemm = get_attr(op, "instruction"), Gemm.of(op)
-    if name is None:
+    if (name := get_attr(op, "instruction")) is None:
+        gemm = Gemm.of(op)
         return next((each for each in target.gemm_implementations() if each.objection(gemm) is None), None)
     chosen = next((each for each in target.gemm_implementations() if each.name == name), None)
     if chosen is None:

@@ -197,7 +197,7 @@ def _holds_at(condition: ir.Value, op: Op) -> bool:
 
 def _assumed_divisor(value: ir.Value) -> int:
     """The `d` of a `T.assume(value % d == 0)` that holds for every use of `value` in its block."""
-    for user in users(value):
+    for user in (use.owner.opview for use in value.uses):
         if user.name not in ("arith.remui", "arith.andi") or user.lhs != value:
             continue
         operand = known(user.rhs)
