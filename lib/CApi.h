@@ -35,8 +35,8 @@ struct TilecEmitOptions {
   const char *library;
   /// For LLVM IR alone. A target machine has its own.
   const char *dataLayout;
-  /// The class name of a pass of the pipeline that is not to run, or "".
-  const char *skippedPass = "";
+  /// The class names of the passes of the pipeline that are not to run, with commas between them.
+  const char *skippedPasses = "";
 };
 
 /// Turns a module of the LLVM dialect into optimized LLVM IR, assembly and object code, or returns false and gives an

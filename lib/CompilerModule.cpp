@@ -109,14 +109,14 @@ PYBIND11_MODULE(_tilec, module) {
   module.def(
       "emit",
       [](py::handle operation, const char *triple, const char *cpu, const char *features, const char *pipeline,
-         const char *library, const char *skippedPass) {
+         const char *library, const char *skippedPasses) {
         std::string assembly;
-        TilecEmitOptions options{triple, cpu, features, pipeline, library, "", skippedPass};
+        TilecEmitOptions options{triple, cpu, features, pipeline, library, "", skippedPasses};
         std::string llvmIr = emit(operation, options, &assembly, nullptr);
         return std::pair(llvmIr, assembly);
       },
       py::arg("module"), py::arg("triple"), py::arg("cpu"), py::arg("features"), py::arg("pipeline"),
-      py::arg("library"), py::arg("skipped_pass"));
+      py::arg("library"), py::arg("skipped_passes"));
 
   module.def(
       "emit_object",

@@ -5,6 +5,7 @@
 #include "mlir/CAPI/IR.h"
 #include "mlir/CAPI/Utils.h"
 #include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/IR/DiagnosticInfo.h"
 #include "llvm/IR/DiagnosticPrinter.h"
 #include "llvm/IR/LegacyPassManager.h"
@@ -73,7 +74,8 @@ Error optimize(Module &module, TargetMachine *machine, const TilecEmitOptions &o
   if (!*options.pipeline)
     return Error::success();
   PassInstrumentationCallbacks callbacks;
-  callbacks.registerShouldRunOptionalPassCallback([&](StringRef name, Any) { return name != options.skippedPass; });
+  callbacks.registerShouldRunOptionalPassCallback(
+      [&](StringRef name, Any) { return !is_contained(split(options.skippedPasses, ','), name); });
   LoopAnalysisManager loops;
   FunctionAnalysisManager functions;
   CGSCCAnalysisManager callGraph;

@@ -24,11 +24,12 @@ __all__: list[str] = []
 
 def compile_module(text: str, target: Target, options: Options, divisors: Mapping[int, int]) -> Binary:
     """`divisors` overrides what the program assumes of its arguments, by index."""
-    binary = _compile(text, target, options, divisors)
-    if not _spilled_bytes(binary) or target.costly_switches <= options.disabled:
-        return binary
-    lean = dataclasses.replace(options, disabled=options.disabled | target.costly_switches)
-    return min(binary, _compile(text, target, lean, divisors), key=_spilled_bytes)
+    best = _compile(text, target, options, divisors)
+    for switch in target.costly_switches:
+        if _spilled_bytes(best) and switch not in options.disabled and target.may_cost_registers(switch, best):
+            options = dataclasses.replace(options, disabled=options.disabled | {switch})
+            best = min(best, _compile(text, target, options, divisors), key=_spilled_bytes)
+    return best
 
 
 def _spilled_bytes(binary: Binary) -> int:

@@ -36,8 +36,8 @@ class Target(ABC):
     fewest_tiles_to_pair: ClassVar[int | None] = None
     # Whether a pipelined load may wait in registers, where it cannot go to shared memory asynchronously.
     prefetches_into_registers: ClassVar[bool] = False
-    # The `options.SWITCHES` that cost registers. A program that spills is compiled again without them.
-    costly_switches: ClassVar[frozenset[str]] = frozenset()
+    # The `options.SWITCHES` that cost registers. While a program spills, it is compiled again without one more of them.
+    costly_switches: ClassVar[tuple[str, ...]] = ()
 
     @property
     def barrier_unit(self) -> int:
@@ -80,6 +80,10 @@ class Target(ABC):
         The wishes are met as far as the registers allow. None means that an even share will do.
         """
         return None
+
+    def may_cost_registers(self, switch: str, binary: Binary) -> bool:
+        """False if one of `costly_switches` did nothing to `binary`, so that compiling again would be in vain."""
+        return True
 
     def atomic_vector_bytes(self, combiner: str, element: str, scope: str) -> int:
         """The most bytes that one atomic instruction can combine, element by element."""

@@ -319,3 +319,25 @@ def test_a_tile_that_a_loop_only_reads_is_ordered_in_front_of_it():
     assert "wait_group.sync.aligned \t1" in kernel.asm["ptx"]
     A, B = (random(shape, "int32").remainder(5).half() for shape in ((64, 64), (5, 64, 64)))
     assert torch.equal(run(kernel, A, B), 2 * A.float() @ B.float().sum(0))
+
+
+@pytest.mark.parametrize(("shift", "is_private"), [(0, True), (1, False)])
+def test_threads_that_keep_to_their_own_elements_need_no_barrier(shift, is_private):
+    @T.prim_func
+    def running_sums(A: T.Tensor((4, 256), "int32"), Row: T.Tensor((64,), "int32"), B: T.Tensor((256,), "int32")):
+        with T.Kernel(1, threads=64):
+            thread, sums = T.get_thread_binding(), T.alloc_shared((5, 256), "int32")
+            for j in T.vectorized(4):
+                sums[0, thread * 4 + j] = 0
+            for i in T.serial(4):
+                for j in T.vectorized(4):
+                    sums[i + 1, thread * 4 + j] = sums[i, (thread + shift) % 64 * 4 + j] + A[i, thread * 4 + j]
+            for j in T.vectorized(4):
+                B[thread * 4 + j] = sums[Row[thread], thread * 4 + j]
+
+    kernel = tilec.compile(running_sums, out_idx=-1, target="sm_80")
+    assert ("bar.sync" not in kernel.asm["ptx"]) == is_private
+    A, Row, sums = random((4, 256), "int32"), torch.randint(5, (64,), dtype=torch.int32), [torch.zeros(256).int()]
+    for row in A:
+        sums.append(sums[-1].roll(-4 * shift) + row)
+    assert torch.equal(run(kernel, A, Row), torch.stack(sums)[Row.repeat_interleave(4), range(256)])

@@ -7,6 +7,8 @@ one of them, by address, it gets what is missing in front of it, in this order:
     tile.proxy_fence   threads wrote the bytes, and an engine is about to touch them
     tile.barrier       another thread touched the bytes; a tile.warp_barrier will do if it was of the same warp
 
+In the code of single threads, indices that keep each element to one thread need none.
+
 Global memory is the program's to order, except between two parallel loops that read and write one tensor: there the
 compiler, not the program, has chosen which threads meet.
 
@@ -35,9 +37,11 @@ from tilec.ir.structure import (
 from tilec.ir.windows import root_of
 from tilec.target import Target
 
-from .analysis.effects import COLLECTIVE_OPS, EXPLICIT_SYNC_OPS, Access, accesses_in, by_root, storage_of
+from .analysis.effects import COLLECTIVE_OPS, ELEMENT_OPS, EXPLICIT_SYNC_OPS, Access, accesses_in, by_root, storage_of
+from .analysis.exchanges import may_reach
 from .analysis.footprint import shared_range
 from .analysis.gemms import choose_implementation
+from .analysis.owners import Owners, owners_of, stay_on_threads
 from .analysis.producers import PRODUCER, in_producer
 from .analysis.uniformity import Uniformity
 from .converge import has_inner_hazard, make_convergent
@@ -67,6 +71,7 @@ class Touch(NamedTuple):
     # The buffer, if each warp keeps to its own part of it, and whether the warp has met since.
     private_to: int | None = None
     warp_has_met: bool = False
+    owners: Owners | None = None
 
     def overlaps(self, other: Touch) -> bool:
         return self.start < other.stop and other.start < self.stop
@@ -78,7 +83,7 @@ class Touch(NamedTuple):
         by_hand = self.role is not None and other.role is not None and self.role != other.role
         commute = self.kind == other.kind != "write" and self.atomic_on == other.atomic_on
         own = self.loop is not None and self.loop == other.loop
-        return self.overlaps(other) and not (by_hand or commute or own)
+        return self.overlaps(other) and not (by_hand or commute or own or stay_on_threads(self.owners, other.owners))
 
 
 class Pending(NamedTuple):
@@ -151,6 +156,7 @@ class _Planner:
         self.unsafe: dict[Op, None] = {}
         self.unfinished: dict[Op, None] = {}
         self._touches: dict[Op, list[Touch]] = {}
+        self._owners: dict[Op, Owners | None] = {}
         self._orders_all = is_enabled(kernel, "barriers")
         self._global_touches = _global_touches(kernel, target) if self._orders_all else {}
         self._engine_touches = [touch for touch in self.touches(kernel) if touch.by_engine]
@@ -170,6 +176,13 @@ class _Planner:
             self._touches[op] = self._touches_of(accesses_in(op))
         return self._touches[op]
 
+    def _owners_of(self, access: Access) -> Owners | None:
+        if access.op.name not in ELEMENT_OPS or enclosing(access.op, "tile.parallel"):
+            return None
+        if access.op not in self._owners:
+            self._owners[access.op] = owners_of(access, may_reach(access.op))
+        return self._owners[access.op]
+
     def _touches_of(self, accesses: list[Access]) -> list[Touch]:
         found: set[Touch] = set()
         for access in accesses:
@@ -187,7 +200,7 @@ class _Planner:
                 implementation and implementation.asynchronous
             )
             kind = "atomic" if op.name == "tile.atomic" else "write" if access.writes else "read"
-            found.add(_touch(access.root, kind, by_engine))
+            found.add(_touch(access.root, kind, by_engine)._replace(owners=self._owners_of(access)))
         return list(found)
 
     def _engine_touches_from(self, op: Op) -> list[Touch]:

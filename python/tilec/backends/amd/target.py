@@ -35,7 +35,7 @@ class AmdTarget(Target):
     dialect = "rocdl"
     role_size = 256
     prefetches_into_registers = True
-    costly_switches = frozenset({"register_prefetch"})
+    costly_switches = ("register_prefetch",)
 
     @property
     def barrier_unit(self) -> int:

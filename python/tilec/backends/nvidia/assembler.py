@@ -33,9 +33,10 @@ def assemble(module: ir.Module, target: Target, options: Options) -> Binary:
     functions = {op.sym_name.value: op for op in statements(body_of(module.operation))}
     library = toolkit_file("nvvm/libdevice/libdevice.10.bc") if any(n.startswith("__nv_") for n in functions) else ""
     PassManager.parse(_LINE_TABLES).run(module.operation)
+    skipped = _SKIPPED_PASS + ",LICMPass" * ("hoisting" in options.disabled)
     try:
         llir, ptx = _tilec.emit(
-            module.operation, "nvptx64-nvidia-cuda", target.name, "+ptx88", _LLVM_PASSES, str(library), _SKIPPED_PASS
+            module.operation, "nvptx64-nvidia-cuda", target.name, "+ptx88", _LLVM_PASSES, str(library), skipped
         )
     except RuntimeError as error:
         raise CompileError(f"LLVM cannot compile this program for {target.name}: {error}") from None

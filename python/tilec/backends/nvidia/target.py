@@ -31,6 +31,7 @@ class NvidiaTarget(Target):
     warp_size = 32
     role_size = 128
     fewest_tiles_to_pair: ClassVar[int | None] = 1024
+    costly_switches = ("hoisting", "delegated_loads")
     # Whether TMA has formats for 4-bit elements.
     moves_nibbles = False
 
@@ -71,6 +72,9 @@ class NvidiaTarget(Target):
         consumer = left_for_consumers(producer)
         return (consumer, producer) if producer < entry < consumer else None
 
+    def may_cost_registers(self, switch: str, binary: Binary) -> bool:
+        return switch != "delegated_loads" or "cp.async.mbarrier" in str(binary.asm["ptx"])
+
     def atomic_vector_bytes(self, combiner: str, element: str, scope: str) -> int:
         if combiner != "add" or scope != "global" or element not in ("f16", "bf16", "f32"):
             return 0
@@ -92,10 +96,6 @@ class NvidiaTarget(Target):
         return assemble(module, self, options)
 
 
-class HopperTarget(NvidiaTarget):
-    costly_switches = frozenset({"delegated_loads"})
-
-
 class BlackwellTarget(NvidiaTarget):
     # sm_100a shares an operand by multiplying in pairs instead, and multicast is slow on sm_120a.
     fewest_tiles_to_pair = None
@@ -110,7 +110,7 @@ TARGETS = {
         NvidiaTarget("sm_80", 80, 166_912),
         NvidiaTarget("sm_86", 86, 101_376),
         NvidiaTarget("sm_89", 89, 101_376),
-        HopperTarget("sm_90a", 90, 232_448),
+        NvidiaTarget("sm_90a", 90, 232_448),
         BlackwellTarget("sm_100a", 100, 232_448),
         BlackwellTarget("sm_120a", 120, 101_376),
     )

@@ -14,6 +14,7 @@ from tilec.layout.digits import Table
 from .effects import ELEMENT_OPS, Access
 from .evaluation import over_threads
 from .footprint import shared_range
+from .owners import owners_of, stay_on_threads
 from .uniformity import controls_of, terminator_of
 
 
@@ -75,4 +76,4 @@ def may_exchange(first: Access, second: Access) -> bool:
             left, right = (over_threads(index, threads) for index in pair)
             if left is not None and right is not None:
                 meet &= np.equal.outer(left, right)
-    return bool(meet.any())
+    return bool(meet.any()) and not stay_on_threads(*(owners_of(a, may_reach(a.op)) for a in (first, second)))
