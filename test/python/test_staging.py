@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import gemm
 import tilec
 import tilec.language as T
 from harness import poisoned, random, run
@@ -126,3 +127,12 @@ def test_rows_that_the_data_chooses_are_staged_where_the_tile_is_whole(guarded):
             expected[row] = product[row - start]
     run(kernel, A, B, torch.tensor([starts, ends], dtype=torch.int32), C)
     assert torch.equal(C, expected)
+
+
+def test_staging_leaves_room_for_a_second_block():
+    kernel = tilec.compile(
+        gemm.matmul.get_tir(M=256, N=256, K=512, block_N=128, stages=3, threads=128), target="sm_90a"
+    )
+    assert ".minnctapersm 2" in kernel.asm["ptx"] and "cp.async.bulk.tensor.2d.global" in kernel.asm["ptx"]
+    A, B = integers((256, 512)), integers((512, 256))
+    assert torch.equal(run(kernel, A, B), (A.float() @ B.float()).half())

@@ -38,6 +38,7 @@ from tilec.target import Target
 from .analysis.effects import accesses_in
 from .analysis.footprint import bytes_of, bytes_without_reuse
 from .analysis.integers import Integers
+from .analysis.occupancy import resident_blocks, shared_bytes_for_each
 from .analysis.producers import filled_by, producer_fills
 from .analysis.uniformity import terminator_of
 from .hoisting import swept_slice
@@ -56,8 +57,10 @@ _MOST_PIECES = 16
 
 def _room(kernel: Op, loop: Op, target: Target) -> int:
     """The shared memory that is sure to be free while `loop` runs."""
-    free = target.shared_capacity - bytes_without_reuse(kernel)
-    if not is_enabled(kernel, "shared_reuse") or parent_of(loop) != kernel:
+    # A second block hides all of an epilogue, so staging must not crowd it out.
+    blocks = resident_blocks(kernel, kernel.threads.value, target) if producer_fills(kernel) else 1
+    free = shared_bytes_for_each(blocks, target) - bytes_without_reuse(kernel)
+    if blocks > 1 or not is_enabled(kernel, "shared_reuse") or parent_of(loop) != kernel:
         return free
     rest = statements(body_of(kernel))
     live = {access.root for op in rest[rest.index(loop) :] for access in accesses_in(op, "shared")}
