@@ -12,7 +12,7 @@ SWITCHES = {
     "bounds_guards": "bounds checks on global accesses",
     "warp_specialization": "producer warps that run loads ahead",
     "delegated_loads": "producer warps also running the loads that TMA cannot do",
-    "deep_rings": "idle shared memory giving a producer's pipeline more stages than `num_stages`",
+    "fitted_rings": "a producer's pipeline getting as many stages as suit the shared memory, whatever `num_stages` is",
     "tma_store": "bulk stores, unless a copy demands one",
     "wgmma": "warpgroup matrix instructions",
     "tcgen05": "accumulators that are fragments moving to tensor memory",

@@ -50,7 +50,7 @@ def gathered(blocks, steps, stages=2, threads=128, width=DEPTH, skips=False, **o
     return kernel.asm["ptx"]
 
 
-SHALLOW = {"pass_configs": {"tilec.disable": ["deep_rings"]}}
+SHALLOW = {"pass_configs": {"tilec.disable": ["fitted_rings"]}}
 
 
 @pytest.mark.parametrize("stages", [1, 2, pytest.param(3, marks=pytest.mark.full)])

@@ -17,7 +17,7 @@ from tilec.transforms.analysis.footprint import shared_range
 from tilec.transforms.analysis.gemms import Gemm
 from tilec.transforms.analysis.producers import PRODUCER, filled_by, suits_producer
 from tilec.transforms.analysis.uniformity import Uniformity
-from tilec.transforms.deepen_rings import deepen_rings
+from tilec.transforms.fit_rings import deepen_rings
 from tilec.transforms.persist_blocks import PERSISTENT
 from tilec.transforms.select_copies import store_refusal
 

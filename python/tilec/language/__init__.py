@@ -51,13 +51,13 @@ from .program import PrimFunc, prim_func
 from .randomness import rng_init, rng_rand, rng_rand_float
 from .reducers import alloc_reducer, finalize_reducer, reducer_init, reducer_update
 from .reductions import (
-    cummax, cumsum, reduce_absmax, reduce_abssum, reduce_bitand, reduce_bitor, reduce_bitxor, reduce_max,
-    reduce_min, reduce_sum,
+    reduce_absmax, reduce_abssum, reduce_bitand, reduce_bitor, reduce_bitxor, reduce_max, reduce_min, reduce_sum,
 )
 from .registers import (
     annotate_consumer_reg_alloc, annotate_min_blocks_per_sm, annotate_producer_reg_dealloc, dec_max_nreg,
     disable_warp_group_reg_alloc, inc_max_nreg, set_max_nreg,
 )
+from .scans import cummax, cumsum
 from .rounding import ieee_add, ieee_fdiv, ieee_fmaf, ieee_frcp, ieee_fsqrt, ieee_mul, ieee_sub
 from .scaled_gemms import (
     gemm_blockscaled, mma_gemm_blockscaled, tcgen05_cp_warpx4, tcgen05_gemm_blockscaled, tcgen05_sf_warp_transpose,

@@ -164,8 +164,8 @@ def cos(x: Scalar, dtype: Any = None) -> Expr:
 def cosh(x: Scalar, dtype: Any = None) -> Expr:
     """The function cosh, in the dtype of `x`. An integer becomes float32 first."""
 from tilec.language.synchronization import cp_async_barrier_noinc as cp_async_barrier_noinc
-from tilec.language.reductions import cummax as cummax
-from tilec.language.reductions import cumsum as cumsum
+from tilec.language.scans import cummax as cummax
+from tilec.language.scans import cumsum as cumsum
 from tilec.language.tensor_memory import deallocate_tmem as deallocate_tmem
 from tilec.language.registers import dec_max_nreg as dec_max_nreg
 from tilec.language.debugging import device_assert as device_assert

@@ -1,4 +1,4 @@
-"""Reductions and scans along one axis of a tile."""
+"""Reductions along one axis of a tile."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from tilec._mlir.dialects import tile
 from tilec.ir.attributes import enum_attr
 
 from .allocation import allocate, new_variable
-from .arithmetic import absolute, as_constant, binary, cast, if_then_else
+from .arithmetic import absolute, as_constant, binary, cast
 from .buffers import Buffer, Region, as_region, format_shape
 from .copies import build_copy, needs_loop, write
 from .expr import BOOL, Call, Expr, Index
@@ -25,7 +25,7 @@ def combined(combiner: str, a: Expr, b: Expr) -> Expr:
     return binary("or" if (combiner, a.dtype) == ("add", BOOL) else combiner, a, b)
 
 
-def _axis_of(region: Region, dim: int, what: str) -> int:
+def axis_of(region: Region, dim: int, what: str) -> int:
     rank = len(region.shape)
     if not -rank <= as_constant(dim, "`dim`") < rank:
         raise error(f"{what} has `dim` {dim}, which is not an axis of {region}")
@@ -61,7 +61,7 @@ def _reduce(what: str, combiner: str, buffer: Any, out: Any, dim: int, clear: bo
         as_region(out, f"`out` of {what}").evaluated(),
     )
     read, written, dtype = Window.of(source, what), Window.of(target, what), target.dtype
-    axis = _axis_of(source, dim, what)
+    axis = axis_of(source, dim, what)
     before, after = source.shape[:axis], source.shape[axis + 1 :]
     kept = (*before, 1, *after)
     if (target.shape or (1,)) not in (kept, (*before, *after)):
@@ -148,40 +148,3 @@ reduce_abssum = _total("reduce_abssum", "add", True, "sum of absolute values")
 reduce_bitand = _total("reduce_bitand", "and", False, "bitwise and")
 reduce_bitor = _total("reduce_bitor", "or", False, "bitwise or")
 reduce_bitxor = _total("reduce_bitxor", "xor", False, "bitwise exclusive or")
-
-
-def _scan(what: str, combiner: str, src: Any, dst: Any, dim: int, reverse: bool) -> None:
-    """Doubles the reach of every element at each step, going back and forth between two shared tiles."""
-    collective(what)
-    source = as_region(src, f"the input of {what}").evaluated()
-    target = source if dst is None else as_region(dst, f"`dst` of {what}").evaluated()
-    source.static_extents(what)
-    target.static_extents(what)
-    if source.shape != target.shape:
-        raise error(f"{what} from {source} to {target}: the shapes do not match")
-    if needs_loop(source, target):
-        raise error(f"{what} needs shared or fragment tiles, not {source} and {target}")
-    axis = _axis_of(source, dim, what)
-    length = source.shape[axis]
-    old, new = (allocate(source.shape, target.dtype, "shared", f"{source.buffer.name}_scan") for _ in range(2))
-    build_copy(source, old.whole(), what, {})
-    for step in range((length - 1).bit_length()):
-        with parallel_nest(source.shape) as indices:
-            other = indices[axis] + (1 << step if reverse else -(1 << step))
-            own, neighbour = old.load(indices), old.load([*indices[:axis], other, *indices[axis + 1 :]])
-            exists = other < length if reverse else other >= 0
-            new.store(indices, if_then_else(exists, combined(combiner, neighbour, own), own))
-        old, new = new, old
-    build_copy(old.whole(), target, what, {})
-
-
-def cumsum(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annotations: Annotations = None) -> None:
-    """The inclusive running sum along `dim`, in place unless `dst` is given."""
-    merged("T.cumsum", annotations)
-    _scan("T.cumsum", "add", src, dst, dim, reverse)
-
-
-def cummax(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False, annotations: Annotations = None) -> None:
-    """The inclusive running maximum along `dim`, in place unless `dst` is given."""
-    merged("T.cummax", annotations)
-    _scan("T.cummax", "max", src, dst, dim, reverse)

@@ -243,11 +243,11 @@ class _Planner:
         if op.name == "scf.if":
             taken = self._block(blocks[0], state)
             return taken | (self._block(blocks[1], state) if len(blocks) > 1 else state)
-        # What the loop only reads is ordered once, in front of it, and not in every trip.
+        # An access that meets nothing else in the loop is ordered once, in front of it, and not in every trip.
         touches = self.touches(op)
-        only_read = [touch for touch in touches if touch.kind == "read" and not any(map(touch.conflicts, touches))]
-        if only_read and not walk(op, *_JOINING_OPS):
-            state = self._order(op, only_read, state)
+        alone = [touch for touch in touches if not any(map(touch.conflicts, touches))]
+        if alone and not walk(op, *_JOINING_OPS):
+            state = self._order(op, alone, state)
         exits = Pending()
         while True:
             end = state

@@ -252,3 +252,24 @@ def test_an_atomic_add_by_the_copy_engine_is_refused_for_three_distinct_reasons(
     assert "sm_90 or later" in refusal(target="sm_80")
     assert "float16, bfloat16, float32, int32, uint32 and uint64" in refusal("float64")
     assert "neither row-major nor a hardware swizzle" in refusal(padded=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim", "scope"),
+    [((4, 4096), 1, "shared"), ((3, 1001), 1, "shared"), ((5, 256), 0, "shared"), ((77, 16), 0, "local.fragment")],
+)
+@pytest.mark.parametrize("reverse", [False, True])
+def test_scans_of_a_large_tile(shape, dim, scope, reverse):
+    def body(A, B):
+        sums, maxima = T.alloc_buffer(shape, T.int32, scope), T.alloc_shared(shape, T.int32)
+        T.copy(A, sums)
+        T.cumsum(sums, dim=dim, reverse=reverse)
+        T.cummax(sums, maxima, dim=dim, reverse=reverse)
+        T.copy(sums, A)
+        T.copy(maxima, B)
+
+    A, B, flips = random(shape, "int32"), random(shape, "int32"), [dim] * reverse
+    expected = A.flip(flips).cumsum(dim)
+    run(body, A, B)
+    assert_equal(A, expected.flip(flips).int())
+    assert_equal(B, expected.cummax(dim).values.flip(flips).int())

@@ -5,12 +5,12 @@ from __future__ import annotations
 from tilec.transforms.allocate_shared import allocate_shared
 from tilec.transforms.balance_blocks import balance_blocks
 from tilec.transforms.check_limits import check_sizes, check_unrolling
-from tilec.transforms.deepen_rings import deepen_rings
 from tilec.transforms.defer_sums import defer_sums
 from tilec.transforms.delegate_loads import delegate_loads
 from tilec.transforms.drop_guards import drop_guards
 from tilec.transforms.expand_copies import expand_copies
 from tilec.transforms.expand_pipelines import expand_pipelines
+from tilec.transforms.fit_rings import deepen_rings, shorten_rings
 from tilec.transforms.flatten_branches import flatten_branches
 from tilec.transforms.fuse_clears import fuse_clears
 from tilec.transforms.guard_bounds import guard_bounds
@@ -95,6 +95,7 @@ PASSES = (
     # Schedule, then expand the schedule.
     delegate_loads,
     schedule_pipelines,
+    shorten_rings,
     persist_blocks,
     pair_blocks,
     pair_gemms,

@@ -18,7 +18,7 @@ _MOVER_REGISTERS = range(88, 39, -8)
 
 
 def shared_bytes_for_each(blocks: int, target: Target) -> int:
-    return target.shared_capacity // blocks - _RESERVED_PER_BLOCK * (blocks > 1)
+    return (target.shared_capacity + _RESERVED_PER_BLOCK) // blocks - _RESERVED_PER_BLOCK
 
 
 def _registers_to_issue(gemm: Op, target: Target) -> float:

@@ -54,7 +54,8 @@ def owners_of(access: Access, reaches: Table) -> Owners | None:
         return None
     thread, *others = np.ix_(*axes)
     grids = dict.fromkeys(values, thread) | dict(zip(trips, others))
-    any_index, flat = dict(zip(unknown, others[len(trips) :])), np.zeros((), dtype=np.int64)
+    any_index = dict(zip(unknown, others[len(trips) :]))
+    flat: Table = np.zeros((), dtype=np.int64)
     for dim, (index, extent) in enumerate(zip(op.indices, type_.shape)):
         flat = flat * extent + (any_index[dim] if dim in any_index else evaluate(index, grids))
     flat, thread = (each.ravel() for each in np.broadcast_arrays(flat, thread))

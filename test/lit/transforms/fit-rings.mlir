@@ -1,4 +1,5 @@
 // RUN: tilec-opt %s --tile-deepen-rings="target=sm_90a" | FileCheck %s
+// RUN: tilec-opt %s --tile-shorten-rings="target=sm_90a" | FileCheck %s --check-prefix=SHORT
 
 #linear = #tile.layout<64x64, offset = [64:1*d1, 64:1*d0]>
 !tensor = !tile.buffer<64x64xf32, global>
@@ -35,11 +36,29 @@ func.func @idle_memory(%address: !tile.ptr {tile.divisor = 16, tile.restrict}, %
   }
   // CHECK: tile.kernel "switched_off"
   // CHECK: versions = 2
-  tile.kernel "switched_off" grid(%c1) threads 128 attributes {disabled = ["deep_rings"]} {
+  tile.kernel "switched_off" grid(%c1) threads 128 attributes {disabled = ["fitted_rings"]} {
     %ring = tile.alloc "ring" {layout = #linear, versions = 2} : !tile
     scf.for %k = %c0 to %n step %c1 : i32 {
       tile.copy %A to %ring {instruction = "tma", stages = 2} : !tensor to !tile
     } {tile.num_stages = 2}
+  }
+  // SHORT: tile.kernel "many_blocks"
+  // SHORT: versions = 7
+  // SHORT: stages = 7
+  %c512 = arith.constant 512 : i32
+  tile.kernel "many_blocks" grid(%c512) threads 128 {
+    %ring = tile.alloc "ring" {layout = #linear, versions = 9} : !tile
+    scf.for %k = %c0 to %n step %c1 : i32 {
+      tile.copy %A to %ring {instruction = "tma", stages = 9} : !tensor to !tile
+    } {tile.num_stages = 9}
+  }
+  // SHORT: tile.kernel "few_blocks"
+  // SHORT: versions = 9
+  tile.kernel "few_blocks" grid(%c64) threads 128 {
+    %ring = tile.alloc "ring" {layout = #linear, versions = 9} : !tile
+    scf.for %k = %c0 to %n step %c1 : i32 {
+      tile.copy %A to %ring {instruction = "tma", stages = 9} : !tensor to !tile
+    } {tile.num_stages = 9}
   }
   return
 }
