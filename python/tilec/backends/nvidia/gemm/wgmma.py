@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, nvvm
 from tilec.ir import control
@@ -136,7 +138,8 @@ class Wgmma(GemmImplementation):
         pin([gemm.c.buffer, *([gemm.a.window.buffer] if a is None else [])])
         nvvm.wgmma_fence_aligned()
 
-        def multiply(step: s.Int, accumulate: s.Int) -> None:
+        def multiply(step: s.Int, accumulate: s.Int, before: Sequence[ir.Value]) -> list[ir.Value]:
+            after: list[ir.Value] = []
             for m in range(tiling.m_tiles):
                 if a is None:
                     first = s.mul(s.add(step, m * steps), 4)
@@ -145,16 +148,24 @@ class Wgmma(GemmImplementation):
                     left = [a.at(m * tiling.tile_rows, step)]
                 positions = [] if metadata is None else [control.load(metadata, [m, step])]
                 for n in range(0, tiling.columns, columns):
-                    slot = (m * tiling.n_tiles + n // TILE_COLUMNS) * 4
                     right = b.at(n, s.mul(step, 1 + gemm.is_sparse))
-                    _issue(gemm, columns, slot, left, right, positions, accumulate)
+                    after.append(_issue(gemm, columns, before[len(after)], left, right, positions, accumulate))
+            return after
 
+        # The sums go from step to step as values, since LLVM would unroll a load and a store of each at every step.
+        addresses = [
+            register_address(gemm.c.buffer, (m * tiling.n_tiles + n // TILE_COLUMNS) * 4 * gemm.c.type.bits // 32)
+            for m in range(tiling.m_tiles)
+            for n in range(0, tiling.columns, columns)
+        ]
+        sums = [llvm.load(_accumulator_type(gemm, columns), address, alignment=4) for address in addresses]
         accumulates = isinstance(clear, int) and not clear
         if not accumulates:
-            multiply(0, 0 if isinstance(clear, int) else s.xor(clear, 1))
-        if remaining := steps - (not accumulates):
-            with control.unrolled(remaining) as step:
-                multiply(s.add(step, steps - remaining), 1)
+            sums = multiply(0, 0 if isinstance(clear, int) else s.xor(clear, 1), sums)
+        first = int(not accumulates)
+        sums = control.folded(steps - first, sums, lambda step, held: multiply(s.add(step, first), 1, held))
+        for values, address in zip(sums, addresses):
+            llvm.store(values, address, alignment=4)
         nvvm.wgmma_commit_group_sync_aligned()
         if "asynchronous" not in gemm.op.attributes:
             lower_wait(0, [gemm.c.buffer])
@@ -211,18 +222,27 @@ class _Descriptors:
         )
 
 
-def _issue(
-    gemm: Gemm, columns: int, slot: int, a: list[ir.Value], b: ir.Value, metadata: list[ir.Value], accumulate: s.Int
-) -> None:
-    result = gemm.c.type.element
+def _accumulator_type(gemm: Gemm, columns: int) -> ir.Type:
     packed = 32 // gemm.c.type.bits
     # As an integer, LLVM would cut a pair of halves apart and join it again while the instruction is in flight.
     count, word = columns // 2 // packed, register_type(gemm.c.buffer)
     # LLVM spells out a struct with no name at each use, which would be most of its text and of a cache entry.
     accumulator = llvm.StructType.get_identified(f"accumulator.{count}x{word}")
     accumulator.set_body([word] * count)
-    address = register_address(gemm.c.buffer, slot // packed)
-    values = llvm.load(accumulator, address, alignment=4)
+    return accumulator
+
+
+def _issue(
+    gemm: Gemm,
+    columns: int,
+    values: ir.Value,
+    a: list[ir.Value],
+    b: ir.Value,
+    metadata: list[ir.Value],
+    accumulate: s.Int,
+) -> ir.Value:
+    result, accumulator = gemm.c.type.element, values.type
+    count, word = len(accumulator.body), register_type(gemm.c.buffer)
     types = ["s32" if result == "i32" else result, _PTX_TYPES[gemm.a.element], _PTX_TYPES[gemm.b.element]]
     if len(a) == 1 and isinstance(accumulate, int) and result == "f32" and not metadata:
         one = ir.Attribute.parse("#nvvm.wgmma_scale_in<one>")
@@ -260,7 +280,7 @@ def _issue(
         scale = s.value_of(s.resize(accumulate, 32, signed=False))
         sums = [llvm.extractvalue(word, values, [n]) for n in range(count)]
         values = ptx.inline(text, ",".join(constraints), [*sums, *a, b, *metadata, scale], accumulator)
-    llvm.store(values, address, alignment=4)
+    return values
 
 
 def pin(fragments: list[ir.Value]) -> None:
