@@ -119,6 +119,8 @@ Error emit(mlir::Operation *source, const TilecEmitOptions &options, raw_ostream
     return layout.takeError();
 
   LLVMContext context;
+  // Making up unique names for the values of unrolled code takes a tenth of LLVM's time.
+  context.setDiscardValueNames(true);
   // The default handler ends the process on an error.
   context.setDiagnosticHandlerCallBack(
       [](const DiagnosticInfo *info, void *into) {

@@ -37,6 +37,7 @@ SWITCHES = {
     "multicast": "pairs of blocks sharing the loads of a common operand",
     "register_prefetch": "pipelined loads waiting in registers, where they cannot go to shared memory asynchronously",
     "register_arrays": "small local arrays staying in registers under run-time indices",
+    "unrolling": "short serial loops that touch tensors being unrolled",
     "hoisting": "LLVM moving invariant arithmetic out of loops, which costs registers",
     "register_budgets": "moving registers from producer to consumer warps",
 }

@@ -260,3 +260,50 @@ def test_a_small_array_stays_in_registers_under_a_run_time_index(target):
     held = torch.stack([A[thread].roll(thread, 0) for thread in range(32)])
     held[range(32), 2, Rows[:, 1]] = 7
     assert_equal((run if target == "sm_80" else type(kernel).simulate)(kernel, A, Rows), held[range(32), Rows[:, 0]])
+
+
+def test_a_leading_extent_of_one_does_not_hide_the_store_that_sets_the_width():
+    @T.prim_func
+    def widen(A: T.Tensor((1, 4096), "int8"), B: T.Tensor((1, 4096), "int32")):
+        with T.Kernel(1, threads=128):
+            narrow, wide = T.alloc_shared((1, 4096), "int8"), T.alloc_fragment((1, 4096), "int32")
+            T.copy(A, narrow)
+            for i, j in T.Parallel(1, 4096):
+                wide[i, j] = narrow[i, j]
+            T.copy(wide, B)
+
+    kernel, A, B = compiled(widen), random((1, 4096), "int8"), poisoned((1, 4096), "int32")
+    # Neighbouring threads then store neighbouring vectors.
+    assert "ld.shared.v4" not in kernel.asm["ptx"] and widths(kernel, "st") == {16}
+    run(kernel, A, B)
+    assert_equal(B, A)
+
+
+def test_a_long_copy_to_shared_memory_has_all_its_loads_in_flight():
+    @T.prim_func
+    def turn(A: T.Tensor((60, 128), "float32"), B: T.Tensor((128, 64), "float32")):
+        with T.Kernel(1, threads=64):
+            tile = T.alloc_shared((64, 128), "float32")
+            T.copy(A[0, 0], tile)
+            for i, j in T.Parallel(128, 64):
+                B[i, j] = tile[j, i]
+
+    kernel, A, B = compiled(turn), random((60, 128)), poisoned((128, 64))
+    assert "cp.async" in kernel.asm["ptx"] and not widths(kernel, "ld")
+    run(kernel, A, B)
+    assert_equal(B, torch.cat([A, torch.zeros(4, 128)]).T)
+
+
+def test_a_short_loop_of_loads_is_unrolled():
+    @T.prim_func
+    def accumulate(A: T.Tensor((24, 64), "int32"), B: T.Tensor((24, 64), "int32")):
+        with T.Kernel(1, threads=64):
+            for i in T.serial(24):
+                for j in T.Parallel(64):
+                    B[i, j] += A[i, j] * A[i, j] // (j + 1)
+
+    kernel, A, B = compiled(accumulate), random((24, 64), "int32"), random((24, 64), "int32")
+    assert kernel.asm["ptx"].count("st.global") == 24
+    expected = B + A * A // torch.arange(1, 65)
+    run(kernel, A, B)
+    assert_equal(B, expected)

@@ -38,10 +38,10 @@ def check_sizes(kernel: Op, target: Target) -> None:
         check_tile(op, tuple(op.extents) if op.name == "tile.parallel" else buffer_type(op.result).shape)
 
 
-def _unrolled_size(op: Op) -> int:
+def unrolled_size(op: Op) -> int:
     size = 1
     for inner in (inner for block in blocks_of(op) for inner in block.operations):
-        size += _unrolled_size(inner) if len(inner.regions) else 1
+        size += unrolled_size(inner) if len(inner.regions) else 1
     if op.name == "scf.for":
         unroll = get_attr(op, UNROLL, 1)
         size *= len(static_range(op) or [0]) if unroll is True else unroll
@@ -57,4 +57,4 @@ def _unrolled_size(op: Op) -> int:
 @kernel_pass("tile-check-unrolling")
 def check_unrolling(kernel: Op, target: Target) -> None:
     """Refuses a kernel that would unroll to too much code."""
-    _unrolled_size(kernel)
+    unrolled_size(kernel)

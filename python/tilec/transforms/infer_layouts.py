@@ -55,19 +55,19 @@ def lies_within(layout: TileLayout, threads: range) -> bool:
 def coalesced_layout(loops: list[Op], target: Target) -> TileLayout:
     """The layout under which loops of one shape reach memory best: global memory first, and in the widest vectors."""
     extents, threads = tuple(loops[0].extents), current_threads(loops[0])
-    long_dims = [dim for dim, extent in enumerate(extents) if extent > 1]
+    long_dims = _long_dims(loops[0])
     # Whether an access touches a new element in each iteration, whether it is global, its width and its dimension.
     found = [(False, False, 1, max(long_dims, default=0))]
     for loop in loops:
         accesses = [access for access in accesses_in(loop, "global", "shared") if access.op.name in ELEMENT_OPS]
-        along = [Lanes(loop, body_of(loop).arguments, extents, dim) for dim in long_dims if accesses]
+        along = [Lanes(loop, body_of(loop).arguments, _shape_of(loop), dim) for dim in _long_dims(loop) if accesses]
         for access in accesses:
             indices = list(access.op.indices)
             is_full = all(any(map(lanes.changes, indices)) for lanes in along)
-            for lanes in along:
+            for dim, lanes in zip(long_dims, along):
                 if lanes.changes(indices[-1]) and not any(map(lanes.changes, indices[:-1])):
                     width = lanes.access_width(access.op, target.vector_bytes)
-                    found.append((is_full, access.scope == "global", width, lanes.dim))
+                    found.append((is_full, access.scope == "global", width, dim))
     # A scale or an index for each row must not turn the loop sideways.
     dim = max(found)[-1]
     _, width, _ = max(each[1:] for each in found if each[-1] == dim)
@@ -246,7 +246,7 @@ class _Inference:
         for _ in range(2):
             for other in self.loops:
                 touched = {use.fragment for use in self.uses[other]}
-                alike = other not in self.layouts and _shape_of(other) == _shape_of(loop)
+                alike = other not in self.layouts and _long_extents(other) == _long_extents(loop)
                 if alike and other not in twins and touched & fragments:
                     twins.append(other)
                     fragments |= touched
@@ -260,6 +260,14 @@ def _in_row_order(layout: TileLayout) -> TileLayout:
 
 def _shape_of(op: Op) -> tuple[int, ...]:
     return tuple(op.extents) if op.name == "tile.parallel" else buffer_type(op.result).shape
+
+
+def _long_dims(loop: Op) -> list[int]:
+    return [dim for dim, extent in enumerate(loop.extents) if extent > 1]
+
+
+def _long_extents(loop: Op) -> list[int]:
+    return [extent for extent in loop.extents if extent > 1]
 
 
 def _uses_in(loop: Op) -> list[_Use]:

@@ -20,7 +20,7 @@ from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.diagnostics import PassError
-from tilec.ir.structure import Op, body_of, current_threads, enclosing, home_of, replace, walk
+from tilec.ir.structure import Op, ancestors, body_of, current_threads, enclosing, home_of, replace, walk
 from tilec.ir.types import buffer_type
 from tilec.ir.windows import window_of
 from tilec.layout import ownership
@@ -154,13 +154,14 @@ def _lower(op: Op, target: Target) -> None:
     layout, predicate, threads = layout_of(op), get_attr(op, "predicate"), current_threads(op)
     indices, (dim, run) = list(body_of(op).arguments), vector_run(layout)
     loop = Loop(op, Lanes(op, indices, layout.shape, dim), target)
-    if "asynchronous" in op.attributes:
-        loop.moves = find_moves([access.op for access in accesses_in(op, "shared") if access.op.name == "tile.store"])
     tables, thread = _slot_tables(op, layout), s.thread_id()
     has_own_vectors = not tables and any(control.VECTORIZE in inner.attributes for inner in walk(op, "scf.for"))
     run = 1 if has_own_vectors or get_attr(op, "coalesced_width") == 1 else run
     width = _width(loop, run, {access: _by_loop_slot(slots) for access, (slots, _) in tables.items()})
     vectors = layout.extent // width
+    waits = "asynchronous" not in op.attributes and vectors > _MOST_VECTORS and _may_move_at_once(op, target)
+    if waits or "asynchronous" in op.attributes:
+        loop.moves = find_moves([access.op for access in accesses_in(op, "shared") if access.op.name == "tile.store"])
     with control.when(_holds(predicate, thread, threads)):
         placement = Placement(layout, thread, np.array(threads) if predicate is None else predicate.threads)
         with (
@@ -185,6 +186,19 @@ def _lower(op: Op, target: Target) -> None:
             with control.when(is_element):
                 loop.slot_of, loop.leader = slot_of, placement.is_leader(s.mul(number, width))
                 Body(loop, width, index_on).build(body_of(op))
+    if waits and loop.moves:
+        tile.CopyCommitOp()
+        tile.CopyWaitOp(0, [])
+
+
+def _may_move_at_once(op: Op, target: Target) -> bool:
+    """Whether a long copy to shared memory may start all its moves and then wait, where registers would hold a few."""
+    if not target.async_move_sizes or get_attr(op, "prefer_instruction") == "sync":
+        return False
+    accesses = [(access.scope, access.writes) for access in accesses_in(op)]
+    # Its wait would also stop for the moves that a pipeline round it has in flight.
+    around = [outer for outer in ancestors(op) if outer.name in ("scf.for", "scf.while")]
+    return accesses == [("global", False), ("shared", True)] and not (around and walk(around[-1], "tile.copy_wait"))
 
 
 def _vectorize_serial(op: Op, target: Target) -> bool:

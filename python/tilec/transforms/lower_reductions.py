@@ -8,6 +8,7 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
+from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import enum_attr, get_attr
 from tilec.ir.structure import Op, current_threads, walk
@@ -44,9 +45,16 @@ def identity(combiner: str, element: str) -> ir.Value:
 def lower_reductions(kernel: Op, target: Target) -> None:
     """Turns each reduction into register arithmetic and shuffles."""
     for op in walk(kernel, "tile.reduce"):
-        with ir.InsertionPoint(op), op.location:
+        with ir.InsertionPoint(op), op.location, control.when(_has_work(op, target)):
             _lower(op, target)
         op.erase()
+
+
+def _has_work(op: Op, target: Target) -> ir.Value | None:
+    """Whether this thread's warp holds any of a reduction's source or result. None if all do."""
+    last = max(layout_of(window_of(each).root).threads[-1] for each in (op.source, op.destination))
+    end = int(last // target.warp_size + 1) * target.warp_size
+    return s.compare("ult", s.thread_id(), end) if end < current_threads(op).stop else None
 
 
 def _lower(op: Op, target: Target) -> None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.diagnostics import PassError, remark
-from tilec.ir.structure import Op, enclosing, has_uses, walk
+from tilec.ir.structure import Op, current_threads, enclosing, has_uses, walk
 from tilec.ir.types import buffer_type, is_float
 from tilec.ir.windows import root_of, scope_of
 from tilec.target import Target
@@ -66,6 +66,12 @@ def _refusal(copy: Op, target: Target) -> str | None:
     return target.bulk_copy_refusal(copy.source, copy.destination, get_attr(copy, "combiner"))
 
 
+def _is_small_and_repeated(store: Op, target: Target) -> bool:
+    """One vector on each thread costs less than a bulk store's fence, barrier and wait in every trip."""
+    type_, one_each = buffer_type(store.source), len(current_threads(store)) * target.vector_bytes
+    return type_.size * type_.bits <= 8 * one_each and enclosing(store, "scf.for", "scf.while") is not None
+
+
 @kernel_pass("tile-select-copies")
 def select_copies(kernel: Op, target: Target) -> None:
     """Chooses the copies that the copy engine does."""
@@ -80,7 +86,7 @@ def select_copies(kernel: Op, target: Target) -> None:
             raise PassError(copy, "an asynchronous copy goes from global to shared memory")
         elif scopes == ("shared", "global") and "combiner" not in copy.attributes:
             refusal = _refusal(copy, target) or store_refusal(kernel, root_of(copy.destination))
-            set_attr(copy, "instruction", None if refusal else BULK)
+            set_attr(copy, "instruction", None if refusal or _is_small_and_repeated(copy, target) else BULK)
     if target.has_bulk_copies:
         _select_loads(kernel, target)
 

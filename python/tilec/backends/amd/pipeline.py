@@ -6,6 +6,7 @@ from tilec.transforms.allocate_shared import allocate_shared
 from tilec.transforms.balance_blocks import balance_blocks
 from tilec.transforms.check_limits import check_sizes, check_unrolling
 from tilec.transforms.expand_copies import expand_copies
+from tilec.transforms.fold_comparisons import fold_comparisons
 from tilec.transforms.fuse_clears import fuse_clears
 from tilec.transforms.guard_bounds import guard_bounds
 from tilec.transforms.infer_layouts import infer_layouts
@@ -47,6 +48,7 @@ PASSES = (
     check_features,
     check_sizes,
     simplify_division,
+    fold_comparisons,
     CLEAN_UP,
     narrow_threads,
     balance_blocks,

@@ -12,6 +12,7 @@ from tilec.transforms.expand_copies import expand_copies
 from tilec.transforms.expand_pipelines import expand_pipelines
 from tilec.transforms.fit_rings import deepen_rings, shorten_rings
 from tilec.transforms.flatten_branches import flatten_branches
+from tilec.transforms.fold_comparisons import fold_comparisons
 from tilec.transforms.fuse_clears import fuse_clears
 from tilec.transforms.guard_bounds import guard_bounds
 from tilec.transforms.infer_layouts import infer_layouts
@@ -44,6 +45,7 @@ from tilec.transforms.stage_stores import stage_stores
 from tilec.transforms.start_bulk_copies import start_bulk_copies
 from tilec.transforms.swizzle_shared import swizzle_shared
 from tilec.transforms.take_turns import take_turns
+from tilec.transforms.unroll_loops import unroll_loops
 from tilec.transforms.version_masks import version_masks
 
 from .budget_registers import budget_registers
@@ -71,6 +73,7 @@ PASSES = (
     # Restructure, while ops are whole tiles.
     check_sizes,
     simplify_division,
+    fold_comparisons,
     CLEAN_UP,
     narrow_threads,
     balance_blocks,
@@ -124,6 +127,7 @@ PASSES = (
     lower_parallel,
     select_elements,
     lower_reductions,
+    unroll_loops,
     # Convert to NVVM.
     lower_gemms,
     pack_elements,

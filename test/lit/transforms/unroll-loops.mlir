@@ -1,0 +1,27 @@
+// RUN: tilec-opt %s --tile-unroll-loops="target=sm_90a" | FileCheck %s
+
+!tensor = !tile.buffer<128xf32, global>
+
+func.func @loops(%address: !tile.ptr {tile.divisor = 16, tile.restrict}) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c24 = arith.constant 24 : i32
+  %c128 = arith.constant 128 : i32
+  %A = tile.tensor "A" %address sizes [%c128] strides [%c1] : !tile.ptr to !tensor
+  tile.kernel "loops" grid(%c1) threads 32 {
+    // CHECK: tile.load
+    // CHECK-NEXT: } {tile.unroll}
+    scf.for %k = %c0 to %c24 step %c1 : i32 {
+      %short = tile.load %A[%k] : !tensor -> f32
+    }
+    // CHECK-NOT: tile.unroll
+    scf.for %k = %c0 to %c128 step %c1 : i32 {
+      %long = tile.load %A[%k] : !tensor -> f32
+    }
+    scf.for %k = %c0 to %c24 step %c1 : i32 {
+      %ordered = tile.load %A[%k] : !tensor -> f32
+      tile.barrier
+    }
+  }
+  return
+}
