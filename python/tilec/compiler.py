@@ -26,7 +26,7 @@ def compile_module(text: str, target: Target, options: Options, divisors: Mappin
     """`divisors` overrides what the program assumes of its arguments, by index."""
     best = _compile(text, target, options, divisors)
     for switch in target.costly_switches:
-        if _spilled_bytes(best) and switch not in options.disabled and target.may_cost_registers(switch, best):
+        if _spilled_bytes(best) and switch not in options.disabled and target.may_gain_without(switch, best):
             options = dataclasses.replace(options, disabled=options.disabled | {switch})
             best = min(best, _compile(text, target, options, divisors), key=_spilled_bytes)
     return best

@@ -81,8 +81,8 @@ class Target(ABC):
         """
         return None
 
-    def may_cost_registers(self, switch: str, binary: Binary) -> bool:
-        """False if one of `costly_switches` did nothing to `binary`, so that compiling again would be in vain."""
+    def may_gain_without(self, switch: str, binary: Binary) -> bool:
+        """Whether `binary` is worth compiling again without one of `costly_switches`."""
         return True
 
     def atomic_vector_bytes(self, combiner: str, element: str, scope: str) -> int:

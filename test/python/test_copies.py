@@ -241,3 +241,28 @@ def test_a_load_that_llvm_widens_past_the_end_raises_no_alarm():
     kernel, A = tilec.compile(tail, out_idx=-1, target="sm_80"), random(19, "int8")
     assert "used_bytes_mask" in kernel.asm["ptx"]
     assert run(kernel, A).item() == A[16:].sum()
+
+
+@pytest.mark.parametrize("trips", [1, 2])
+@pytest.mark.parametrize("along_rows", [False, True])
+def test_a_store_at_a_loaded_index_that_may_be_negative(along_rows, trips):
+    starts = [-40, -5, 27, 70] if along_rows else [-2, -1, 1, 3]
+    shape = (1, 90, 64) if along_rows else (3, 32, 64)
+
+    @T.prim_func
+    def place(A: T.Tensor((4, 32, 64), "float16"), Starts: T.Tensor((4,), "int32"), B: T.Tensor(shape, "float16")):
+        with T.Kernel(4) as block:
+            tile, start = T.alloc_shared((32, 64), "float16"), Starts[block]
+            for _ in T.serial(trips):
+                T.copy(A[block, :, :], tile)
+                T.copy(tile, B[0, start : start + 32, :] if along_rows else B[start, :, :])
+
+    kernel, A, B = tilec.compile(place, target="sm_90a"), random((4, 32, 64), "float16"), random(shape, "float16")
+    assert ("global.shared::cta" in kernel.asm["ptx"]) == (trips == 1 or not along_rows)
+    expected = B.clone()
+    if along_rows:
+        expected[0, :27], expected[0, 27:59], expected[0, 70:] = A[1, 5:], A[2], A[3, :20]
+    else:
+        expected[1] = A[2]
+    run(kernel, A, torch.tensor(starts, dtype=torch.int32), B)
+    assert torch.equal(B, expected)

@@ -4,6 +4,7 @@ import pytest
 
 import tilec
 import tilec.language as T
+from tilec.backends.nvidia.target import NvidiaTarget
 
 
 def refusal(body):
@@ -46,3 +47,22 @@ def huge_unrolling(A):
 def test_the_refusal_gives_the_limit_the_line_and_the_call(body, line, limit):
     message = refusal(body)
     assert f"the limit is {limit}" in message and line in message and "body(A)" in message
+
+
+def test_a_kernel_whose_hoisted_values_would_spill_is_compiled_without_hoisting():
+    def spilled():
+        @T.prim_func
+        def mix(A: T.Tensor((64, 1024, 80), "int32"), Seeds: T.Tensor((1024,), "int32"), trips: T.int32):
+            with T.Kernel(1, threads=1024):
+                thread = T.get_thread_binding()
+                seed = Seeds[thread]
+                for k in T.serial(trips):
+                    for j in T.unroll(120):
+                        A[k, thread, j % 80] += (seed + j) * (seed ^ j) % 1009
+
+        return max(each.spilled_bytes for each in tilec.compile(mix, target="sm_80").resources.values())
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(NvidiaTarget, "costly_switches", ())
+        hoisted = spilled()
+    assert spilled() < hoisted / 4

@@ -11,17 +11,19 @@ import math
 
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, set_attr
-from tilec.ir.structure import Op
+from tilec.ir.structure import Op, walk
 from tilec.target import Target
 
 from .analysis.channels import Episode
 from .analysis.evaluation import static_range
-from .analysis.footprint import bytes_without_reuse
+from .analysis.footprint import bytes_of, bytes_without_reuse
 from .analysis.occupancy import resident_blocks, role_budgets, shared_bytes_for_each
-from .analysis.producers import filled_by, producer_fills
+from .analysis.producers import filled_by, producer_fills, suits_producer
 from .passes import is_enabled, kernel_pass
 
 _DEEPEST = 8
+# On an H100, GEMMs are up to 4% slower with more than this in a multiprocessor's rings.
+_MOST_BYTES_AHEAD = 160 << 10
 # A grid of this many blocks has a second one for each multiprocessor, several times over.
 _MANY_BLOCKS = 512
 
@@ -52,11 +54,14 @@ def shorten_rings(kernel: Op, target: Target) -> None:
 
 
 def _useful_depth(loop: Op | None) -> int:
-    """A loop gains little from a ring that holds more than half of its trips."""
     if loop is None:
         return 1
+    # A trip with several gemms and work between them outlasts a load.
+    has_work = any(not suits_producer(op) for op in walk(loop, "tile.parallel"))
+    deepest = 2 if has_work and len(walk(loop, "tile.gemm")) > 1 else _DEEPEST
+    # A loop gains little from a ring that holds more than half of its trips.
     trips = static_range(loop) if loop.name == "scf.for" else None
-    return _DEEPEST if trips is None else min(len(trips) // 2, _DEEPEST)
+    return deepest if trips is None else min(len(trips) // 2, deepest)
 
 
 @kernel_pass("tile-deepen-rings")
@@ -75,7 +80,8 @@ def deepen_rings(kernel: Op, target: Target) -> None:
     for depth in range(2, max(useful.values()) + 1):
         deeper = {root: max(asked[root], min(depth, useful[root])) for root in useful}
         _set_depths(fills, deeper)
-        if bytes_without_reuse(kernel) > shared_bytes_for_each(blocks, target):
+        ahead = blocks * sum(bytes_of(root) for root in useful if useful[root] > 1)
+        if bytes_without_reuse(kernel) > shared_bytes_for_each(blocks, target) or ahead > _MOST_BYTES_AHEAD:
             break
         fitting = deeper
     _set_depths(fills, fitting)

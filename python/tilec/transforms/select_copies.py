@@ -5,15 +5,20 @@ A load goes to the engine if a producer can run it ahead, and a store if the ker
 
 from __future__ import annotations
 
+from tilec._mlir import ir
+from tilec._mlir.dialects import scf
+from tilec.ir import control
+from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.diagnostics import PassError, remark
-from tilec.ir.structure import Op, current_threads, enclosing, has_uses, walk
+from tilec.ir.structure import Op, blocks_of, clone, enclosing, has_uses, walk
 from tilec.ir.types import buffer_type, is_float
-from tilec.ir.windows import root_of, scope_of
+from tilec.ir.windows import root_of, scope_of, window_of
 from tilec.target import Target
 
 from .analysis.channels import CannotRunAhead, Dependences, Episode, channel_of
 from .analysis.effects import accesses_in, by_root, storage_of
+from .analysis.integers import Integers
 from .passes import is_enabled, kernel_pass
 
 BULK = "tma"
@@ -66,12 +71,6 @@ def _refusal(copy: Op, target: Target) -> str | None:
     return target.bulk_copy_refusal(copy.source, copy.destination, get_attr(copy, "combiner"))
 
 
-def _is_small_and_repeated(store: Op, target: Target) -> bool:
-    """One vector on each thread costs less than a bulk store's fence, barrier and wait in every trip."""
-    type_, one_each = buffer_type(store.source), len(current_threads(store)) * target.vector_bytes
-    return type_.size * type_.bits <= 8 * one_each and enclosing(store, "scf.for", "scf.while") is not None
-
-
 @kernel_pass("tile-select-copies")
 def select_copies(kernel: Op, target: Target) -> None:
     """Chooses the copies that the copy engine does."""
@@ -85,10 +84,39 @@ def select_copies(kernel: Op, target: Target) -> None:
         elif demand == "cp_async" and scopes != ("global", "shared"):
             raise PassError(copy, "an asynchronous copy goes from global to shared memory")
         elif scopes == ("shared", "global") and "combiner" not in copy.attributes:
-            refusal = _refusal(copy, target) or store_refusal(kernel, root_of(copy.destination))
-            set_attr(copy, "instruction", None if refusal or _is_small_and_repeated(copy, target) else BULK)
+            if not store_refusal(kernel, root_of(copy.destination)):
+                _select_store(copy, target)
     if target.has_bulk_copies:
         _select_loads(kernel, target)
+
+
+def _select_store(copy: Op, target: Target) -> None:
+    """The engine faults on a negative index. So where one may occur, it gets the store under a test that none does."""
+    if not _refusal(copy, target):
+        set_attr(copy, "instruction", BULK)
+        return
+    window, integers = window_of(copy.destination), Integers()
+    unsure = [dim for dim, start in enumerate(window.origin) if integers.bounds(start).low < 0]
+    # Along an extent of 1, a negative start leaves nothing to store.
+    may_overhang = any(window.shape[dim] > 1 for dim in unsure)
+    # Nothing would order one trip's bulk store against the next trip's plain one.
+    if not unsure or not target.has_bulk_copies or (may_overhang and enclosing(copy, "scf.for", "scf.while")):
+        return
+    with ir.InsertionPoint(copy), copy.location:
+        branch = scf.IfOp(s.all_of(s.compare("sge", window.origin[dim], 0) for dim in unsure), has_else=may_overhang)
+        ends = [scf.YieldOp([], ip=ir.InsertionPoint(block)) for block in blocks_of(branch)]
+        with ir.InsertionPoint(ends[0]):
+            origin = [s.maximum(start, 0) if dim in unsure else start for dim, start in enumerate(window.origin)]
+            clamped = control.slice_of(window.buffer, origin, window.shape, window.limits)
+            inside = clone(copy, {copy.destination: clamped})
+    if _refusal(inside, target):
+        branch.erase()
+        return
+    set_attr(inside, "instruction", BULK)
+    if may_overhang:
+        copy.move_before(ends[1])
+    else:
+        copy.erase()
 
 
 def _select_loads(kernel: Op, target: Target) -> None:

@@ -5,7 +5,7 @@
 !tensor = !tile.buffer<64x64xf32, global>
 !tile = !tile.buffer<64x64xf32, shared>
 
-// Two blocks share a multiprocessor, and half of its memory holds seven tiles of 16 KiB.
+// Two blocks share a multiprocessor, and each may have five tiles of 16 KiB ahead.
 // CHECK-LABEL: @idle_memory(
 func.func @idle_memory(%address: !tile.ptr {tile.divisor = 16, tile.restrict}, %n: i32) {
   %c0 = arith.constant 0 : i32
@@ -15,9 +15,9 @@ func.func @idle_memory(%address: !tile.ptr {tile.divisor = 16, tile.restrict}, %
   %A = tile.tensor "A" %address sizes [%c64, %c64] strides [%c64, %c1] : !tile.ptr to !tensor
   // CHECK: tile.kernel "long"
   // CHECK: tile.alloc "once" {{.*}}versions = 1
-  // CHECK: tile.alloc "ring" {{.*}}versions = 6
+  // CHECK: tile.alloc "ring" {{.*}}versions = 5
   // CHECK: tile.copy {{.*}} stages = 1
-  // CHECK: tile.copy {{.*}} stages = 6
+  // CHECK: tile.copy {{.*}} stages = 5
   tile.kernel "long" grid(%c1) threads 128 {
     %once = tile.alloc "once" {layout = #linear, versions = 1} : !tile
     %ring = tile.alloc "ring" {layout = #linear, versions = 2} : !tile

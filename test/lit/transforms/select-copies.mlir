@@ -21,6 +21,25 @@ func.func @pipelined_load(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}, %n:
   return
 }
 
+// CHECK-LABEL: @store_that_may_start_outside(
+func.func @store_that_may_start_outside(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}, %row: i32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c64 = arith.constant 64 : i32
+  %A = tile.tensor "A" %pA sizes [%c64, %c64] strides [%c64, %c1] : !tile.ptr to !tile.buffer<64x64xf16, global>
+  tile.kernel "store_that_may_start_outside" grid(%c1) threads 128 {
+    %a = tile.alloc "a" {layout = #swizzled} : !tile.buffer<64x64xf16, shared>
+    %rows = tile.slice %A[%row, %c0] : !tile.buffer<64x64xf16, global> to !tile.buffer<64x64xf16, global>
+    // CHECK: %[[INSIDE:.*]] = arith.cmpi sge, %arg1
+    // CHECK: scf.if %[[INSIDE]]
+    // CHECK: tile.copy {{.*}}instruction = "tma"
+    // CHECK-NEXT: else
+    // CHECK-NEXT: tile.copy %{{[0-9]+}} to %{{[0-9]+}} :
+    tile.copy %a to %rows : !tile.buffer<64x64xf16, shared> to !tile.buffer<64x64xf16, global>
+  }
+  return
+}
+
 // CHECK-LABEL: @store(
 func.func @store(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) {
   %c1 = arith.constant 1 : i32

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from tilec.transforms.passes import Pass
 
 _REGISTER_FILE = 65536
+# Reloading this many bytes costs less than computing every invariant again in each trip.
+_BEARABLE_SPILLS = 128
 
 
 def registers_at_entry(threads: int, blocks: int) -> int:
@@ -72,8 +74,10 @@ class NvidiaTarget(Target):
         consumer = left_for_consumers(producer)
         return (consumer, producer) if producer < entry < consumer else None
 
-    def may_cost_registers(self, switch: str, binary: Binary) -> bool:
-        return switch != "delegated_loads" or "cp.async.mbarrier" in str(binary.asm["ptx"])
+    def may_gain_without(self, switch: str, binary: Binary) -> bool:
+        if switch == "delegated_loads":
+            return "cp.async.mbarrier" in str(binary.asm["ptx"])
+        return any(each.spilled_bytes > _BEARABLE_SPILLS for each in binary.resources.values())
 
     def atomic_vector_bytes(self, combiner: str, element: str, scope: str) -> int:
         if combiner != "add" or scope != "global" or element not in ("f16", "bf16", "f32"):
