@@ -84,14 +84,15 @@ def select_copies(kernel: Op, target: Target) -> None:
         elif demand == "cp_async" and scopes != ("global", "shared"):
             raise PassError(copy, "an asynchronous copy goes from global to shared memory")
         elif scopes == ("shared", "global") and "combiner" not in copy.attributes:
-            if not store_refusal(kernel, root_of(copy.destination)):
-                _select_store(copy, target)
+            _select_store(kernel, copy, target)
     if target.has_bulk_copies:
         _select_loads(kernel, target)
 
 
-def _select_store(copy: Op, target: Target) -> None:
+def _select_store(kernel: Op, copy: Op, target: Target) -> None:
     """The engine faults on a negative index. So where one may occur, it gets the store under a test that none does."""
+    if store_refusal(kernel, root_of(copy.destination)):
+        return
     if not _refusal(copy, target):
         set_attr(copy, "instruction", BULK)
         return
