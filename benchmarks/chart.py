@@ -38,12 +38,13 @@ def draw(results, gpu, path):
     figure, axes = plt.subplots(figsize=(8, 0.45 * len(labels) + 1), layout="constrained")
     for shift, name, colour, ratios in zip((-0.2, 0.2), ("tilec", "TileLang"), ("#1f6feb", "#b0b7c0"), series):
         bars = axes.barh([place + shift for place in range(len(labels))], ratios, 0.4, label=name, color=colour)
-        axes.bar_label(bars, [f"{ratio:.2f}" if ratio else "" for ratio in ratios], padding=3, fontsize=8)
+        texts = [f"{ratio:.2f}" if ratio else "" for ratio in ratios]
+        axes.bar_label(bars, texts, padding=3, fontsize=8, bbox={"color": "white", "pad": 0})
     axes.axvline(1, color="black", linewidth=0.6, zorder=0)
     axes.set_yticks(range(len(labels)), labels)
     axes.invert_yaxis()
     axes.margins(x=0.08, y=0.02)
-    axes.set_xlabel(f"speed as a ratio to the yardstick, from the same source ({gpu})")
+    axes.set_xlabel(f"speed as a ratio to the yardstick, from the same source\n{gpu}")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")
     figure.savefig(path, metadata={"Date": None})
