@@ -38,6 +38,23 @@ CASES = [
     ("cast_fp8", TUNINGS["FP8_CAST"], {"M": 4, "N": 8192}, False),
     ("flash_decoding", TUNINGS["GQA_DECODE"], {"lengths": (1024, 1024), "heads": 8, "kv_heads": 2}, False),
     ("mla_decoding", TUNINGS["MLA_DECODE"], {"lengths": (1024, 1024)}, False),
+    # The untuned examples. Their loops are long enough for the rings to be deepened.
+    ("gemm", [{"block_N": 128, "block_K": 32, "stages": 3, "threads": 128}], {"M": 512, "N": 512, "K": 704}, True),
+    ("gemm_fp8_blockwise", [{}], {"M": 512, "N": 256, "K": 1408}, True),
+    ("convolution", [{}], {"batch": 4, "height": 16, "width": 16, "channels": 128, "filters": 128}, True),
+    ("attention_gathered", [{}], {"counts": (320,) * 5, "dim": 128}, False),
+    ("gemv", [{}], {"N": 32, "K": 4096}, False),
+    ("transpose", [{}], {"M": 256, "N": 256}, False),
+    ("elementwise", [{}], {"M": 32, "N": 4096}, False),
+    ("rotary", [{}], {"heads": 32, "dim": 128}, False),
+    ("gemm_split_k", [{}], {"M": 256, "N": 256, "K": 2816, "splits": 4, "workers": 3}, False),
+    ("gemm_specialized", [{}], {"M": 256, "N": 256, "K": 640}, False),
+    ("gemm_grouped", [{}], {"sizes": (300, 0, 90, 250), "N": 256, "K": 704}, False),
+    ("fused_moe", [{}], {"tokens": 256, "dim": 640, "hidden": 640}, False),
+    ("attention_block_sparse", [{}], {"length": 768, "dim": 128}, False),
+    ("mla_decoding", [{"splits": 1, "block_H": 64, "threads": 256}], {"lengths": (320, 320), "heads": 128}, False),
+    ("linear_attention", [{}], {"length": 512, "v_dim": 128}, False),
+    ("top_k", [{}], {"M": 32, "N": 256, "k": 8}, False),
 ]
 
 
