@@ -23,7 +23,7 @@ from typing import NamedTuple
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.ir.attributes import get_attr
-from tilec.ir.control import NUM_STAGES, SCRATCH
+from tilec.ir.control import NUM_STAGES
 from tilec.ir.structure import (
     Op,
     ancestors,
@@ -37,53 +37,18 @@ from tilec.ir.structure import (
 from tilec.ir.windows import root_of
 from tilec.target import Target
 
-from .analysis.effects import COLLECTIVE_OPS, ELEMENT_OPS, EXPLICIT_SYNC_OPS, Access, accesses_in, by_root, storage_of
-from .analysis.exchanges import may_reach
-from .analysis.footprint import shared_range
-from .analysis.gemms import choose_implementation
-from .analysis.owners import Owners, owners_of, stay_on_threads
+from .analysis.effects import COLLECTIVE_OPS, EXPLICIT_SYNC_OPS, Access, accesses_in, storage_of
 from .analysis.producers import PRODUCER, in_producer
 from .analysis.uniformity import Uniformity
 from .converge import has_inner_hazard, make_convergent
-from .passes import is_enabled, kernel_pass
+from .passes import kernel_pass
 from .persist_blocks import PERSISTENT
-from .select_copies import WARP_PRIVATE
+from .touches import Touch, Touches, whole_touch
 
 # Waits count no further back than this many bulk stores.
 _OLDEST = 4
 _ENGINE_OPS = ("tile.gemm", "tile.bulk_copy", "tile.scale_copy")
 _JOINING_OPS = ("tile.barrier", "tile.block_count", "tile.threads")
-
-
-class Touch(NamedTuple):
-    """An access to some bytes. `kind` is "read", "write" or "atomic", or "store" for a write to a global tensor."""
-
-    start: int
-    stop: int
-    kind: str
-    by_engine: bool = False
-    # The thread range in which it was made, if that range orders itself against the others by hand.
-    role: range | None = None
-    # Atomics commute only within one buffer, not with those on another that had the bytes before.
-    atomic_on: int | None = None
-    # The parallel loop that touches a global tensor. It is taken to touch new elements, or its own, each time it runs.
-    loop: int | None = None
-    # The buffer, if each warp keeps to its own part of it, and whether the warp has met since.
-    private_to: int | None = None
-    warp_has_met: bool = False
-    owners: Owners | None = None
-
-    def overlaps(self, other: Touch) -> bool:
-        return self.start < other.stop and other.start < self.stop
-
-    def stays_in_warp(self, other: Touch) -> bool:
-        return self.private_to is not None and self.private_to == other.private_to
-
-    def conflicts(self, other: Touch) -> bool:
-        by_hand = self.role is not None and other.role is not None and self.role != other.role
-        commute = self.kind == other.kind != "write" and self.atomic_on == other.atomic_on
-        own = self.loop is not None and self.loop == other.loop
-        return self.overlaps(other) and not (by_hand or commute or own or stay_on_threads(self.owners, other.owners))
 
 
 class Pending(NamedTuple):
@@ -108,18 +73,6 @@ class Needs:
     warp_barrier: bool = False
 
 
-def _touch(root: Op, kind: str, by_engine: bool = False) -> Touch:
-    taken = shared_range(root)
-    atomic_on, private_to = (hash(root) if it else None for it in (kind == "atomic", WARP_PRIVATE in root.attributes))
-    return Touch(taken.start, taken.stop, kind, by_engine, atomic_on=atomic_on, private_to=private_to)
-
-
-def _tmem_touch(access: Access) -> Touch:
-    """A buffer in tensor memory stands for one byte beyond shared memory. The engine keeps its own work in order."""
-    place, issued = 2**32 + abs(hash(access.root)), access.op.name in ("tile.gemm", "tile.scale_copy")
-    return Touch(place, place + 1, "atomic" if issued else "write" if access.writes else "read")
-
-
 def _lands_later(access: Access) -> bool:
     loop = enclosing(access.op, "tile.parallel")
     in_move = access.op.name == "tile.async_move" or (loop is not None and "asynchronous" in loop.attributes)
@@ -131,23 +84,6 @@ def _opens_a_stage(op: Op) -> bool:
     return is_wait and NUM_STAGES in next(ancestors(op)).attributes
 
 
-def _global_touches(kernel: Op, target: Target) -> dict[Op, list[Touch]]:
-    """Each tensor stands for one byte below shared memory."""
-    touches: dict[Op, list[Touch]] = {}
-    for number, accesses in enumerate(by_root(accesses_in(kernel, "global")).values()):
-        found: list[tuple[Op, Touch]] = []
-        for access in accesses:
-            loop, threads = enclosing(access.op, "tile.parallel"), current_threads(access.op)
-            whole_warps = threads.start % target.barrier_unit == threads.stop % target.barrier_unit == 0
-            if loop is not None and (whole_warps or len(threads) == kernel.threads.value):
-                kind = "atomic" if access.op.name == "tile.atomic" else "store" if access.writes else "read"
-                found.append((access.op, Touch(-number - 1, -number, kind, loop=hash(loop))))
-        if len({touch.kind for _, touch in found}) > 1:
-            for op, touch in found:
-                touches.setdefault(op, []).append(touch)
-    return touches
-
-
 class _Planner:
     def __init__(self, kernel: Op, target: Target) -> None:
         self.kernel, self.target, self.uniformity = kernel, target, Uniformity(kernel)
@@ -155,11 +91,8 @@ class _Planner:
         # Divergent statements with a hazard inside, and ranges that end with bulk stores in flight.
         self.unsafe: dict[Op, None] = {}
         self.unfinished: dict[Op, None] = {}
-        self._touches: dict[Op, list[Touch]] = {}
-        self._owners: dict[Op, Owners | None] = {}
-        self._orders_all = is_enabled(kernel, "barriers")
-        self._global_touches = _global_touches(kernel, target) if self._orders_all else {}
-        self._engine_touches = [touch for touch in self.touches(kernel) if touch.by_engine]
+        self.touches = Touches(kernel, target)
+        self._engine_touches = [touch for touch in self.touches.of(kernel) if touch.by_engine]
         self._moved_into = [a.root for a in accesses_in(kernel, "shared") if _lands_later(a) and not in_producer(a.op)]
 
     def plan(self) -> None:
@@ -168,47 +101,14 @@ class _Planner:
             before = now
             self._scope(self.kernel, Pending())
 
-    def _is_mine(self, root: Op) -> bool:
-        return self._orders_all or SCRATCH in root.attributes
-
-    def touches(self, op: Op) -> list[Touch]:
-        if op not in self._touches:
-            self._touches[op] = self._touches_of(accesses_in(op))
-        return self._touches[op]
-
-    def _owners_of(self, access: Access) -> Owners | None:
-        if access.op.name not in ELEMENT_OPS or enclosing(access.op, "tile.parallel"):
-            return None
-        if access.op not in self._owners:
-            self._owners[access.op] = owners_of(access, may_reach(access.op))
-        return self._owners[access.op]
-
-    def _touches_of(self, accesses: list[Access]) -> list[Touch]:
-        found: set[Touch] = set()
-        for access in accesses:
-            op = access.op
-            if access.scope == "tmem":
-                found.add(_tmem_touch(access))
-                continue
-            if access.scope != "shared":
-                found.update(self._global_touches.get(op, ()))
-                continue
-            if not self._is_mine(access.root) or (op.name == "tile.bulk_copy" and enclosing(op, "tile.elected")):
-                continue
-            implementation = choose_implementation(op, self.target) if op.name == "tile.gemm" else None
-            by_engine = op.name in ("tile.bulk_copy", "tile.scale_copy") or bool(
-                implementation and implementation.asynchronous
-            )
-            kind = "atomic" if op.name == "tile.atomic" else "write" if access.writes else "read"
-            found.add(_touch(access.root, kind, by_engine)._replace(owners=self._owners_of(access)))
-        return list(found)
-
     def _engine_touches_from(self, op: Op) -> list[Touch]:
         """Those that may come after `op`: later in the program, in a loop round it, or in another role."""
         ops = walk(self.kernel)
         start = [op, *(outer for outer in ancestors(op) if outer.name in ("scf.for", "scf.while"))][-1]
         later = ops if enclosing(op, "tile.threads") else ops[ops.index(start) :]
-        return [touch for each in later if each.name in _ENGINE_OPS for touch in self.touches(each) if touch.by_engine]
+        return [
+            touch for each in later if each.name in _ENGINE_OPS for touch in self.touches.of(each) if touch.by_engine
+        ]
 
     def _scope(self, op: Op, state: Pending) -> Pending:
         state = self._block(body_of(op), state)
@@ -221,8 +121,8 @@ class _Planner:
         for position, op in enumerate(ops):
             if position and _opens_a_stage(ops[position - 1]):
                 # One barrier here serves both the next loads, which are under a condition, and this stage's uses.
-                roots = filter(self._is_mine, map(root_of, ops[position - 1].buffers))
-                state = self._order(op, [_touch(root, "read") for root in roots], state)
+                roots = filter(self.touches.is_tracked, map(root_of, ops[position - 1].buffers))
+                state = self._order(op, [whole_touch(root, "read") for root in roots], state)
             if PRODUCER in op.attributes:
                 # Its rings order all that it does.
                 continue
@@ -244,7 +144,7 @@ class _Planner:
             taken = self._block(blocks[0], state)
             return taken | (self._block(blocks[1], state) if len(blocks) > 1 else state)
         # An access that meets nothing else in the loop is ordered once, in front of it, and not in every trip.
-        touches = self.touches(op)
+        touches = self.touches.of(op)
         alone = [touch for touch in touches if not any(map(touch.conflicts, touches))]
         if alone and not walk(op, *_JOINING_OPS):
             state = self._order(op, alone, state)
@@ -278,7 +178,7 @@ class _Planner:
 
     def _range_touches(self, op: Op) -> list[Touch]:
         role = range(op.first.value, op.end.value) if walk(op, *EXPLICIT_SYNC_OPS) else None
-        return [touch._replace(role=role) for touch in self.touches(op)]
+        return [touch._replace(role=role) for touch in self.touches.of(op)]
 
     def _statement(self, op: Op, state: Pending) -> Pending:
         name = op.name
@@ -302,7 +202,7 @@ class _Planner:
             return self._apply(Needs(wait=op.pending.value), state) if get_attr(op, "bulk") else self._landed(op, state)
         if name in ("tile.mbarrier_arrive", "tile.cluster_arrive"):
             return self._apply(self.needs.get(op), state)
-        touches = self.touches(op)
+        touches = self.touches.of(op)
         if not touches:
             return state
         state = self._order(op, touches, state)
@@ -312,11 +212,11 @@ class _Planner:
         if name.startswith("scf.") and has_inner_hazard(op, self.uniformity):
             self.unsafe[op] = None
         # What an asynchronous move writes counts from the wait that covers it.
-        return self._record(self._touches_of([a for a in accesses_in(op) if not _lands_later(a)]), state)
+        return self._record(self.touches.of_accesses([a for a in accesses_in(op) if not _lands_later(a)]), state)
 
     def _fence_for_other_roles(self, arrival: Op, state: Pending) -> None:
         """The threads that wait for an arrival may hand what was done before it to an engine."""
-        released = [_touch(root_of(buffer), "write") for buffer in getattr(arrival, "releases", ())]
+        released = [whole_touch(root_of(buffer), "write") for buffer in getattr(arrival, "releases", ())]
         # An arrival that names its buffers is the compiler's own, and speaks of nothing else.
         ahead = released or self._engine_touches
         earlier = [touch for touch in state.unfenced if released or touch.kind != "read"]
@@ -325,7 +225,7 @@ class _Planner:
 
     def _landed(self, wait: Op, state: Pending) -> Pending:
         roots = [*map(root_of, wait.buffers)] or self._moved_into
-        return self._record([_touch(root, "write") for root in roots if self._is_mine(root)], state)
+        return self._record([whole_touch(root, "write") for root in roots if self.touches.is_tracked(root)], state)
 
     def _record(self, touches: list[Touch], state: Pending) -> Pending:
         return state | Pending(frozenset(touches), frozenset(touch for touch in touches if not touch.by_engine))
