@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from runtime.programs import needs_cpu_backend
 from tilec.backends import register_backend
 
 PROGRAM = """
@@ -95,7 +96,9 @@ def backends_imported_by(use, folder):
     return done.stdout.split()
 
 
-@pytest.mark.parametrize(("target", "backend"), [("sm_80", "nvidia"), ("gfx942", "amd"), ("cpu", "cpu")])
+@pytest.mark.parametrize(
+    ("target", "backend"), [("sm_80", "nvidia"), ("gfx942", "amd"), pytest.param("cpu", "cpu", marks=needs_cpu_backend)]
+)
 def test_using_one_backend_imports_no_other(target, backend, tmp_path):
     call = "kernel" if backend == "cpu" else "kernel.simulate"
     use = f"kernel = tilec.compile(double, out_idx=[1], target={target!r}); Y = {call}(X)"

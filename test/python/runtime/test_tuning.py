@@ -126,7 +126,9 @@ def test_the_search_goes_on_after_a_candidate_hangs():
 @pytest.mark.full
 def test_the_search_goes_on_after_a_stray_access():
     result = tuned_in_workers([STRAY, {"delay": 1}])
-    assert re.search("illegal memory access" if harness.ON_GPU else "MemoryAccessError", result.trials[0][1])
+    # Which fault a GPU reports depends on where the address happens to fall.
+    fault = "illegal memory access|address space" if harness.ON_GPU else "MemoryAccessError"
+    assert re.search(fault, result.trials[0][1])
     assert result.config == {"delay": 1}
 
 
