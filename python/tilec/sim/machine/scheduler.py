@@ -8,6 +8,7 @@ that are running have ended or are stuck.
 from __future__ import annotations
 
 import math
+import os
 import zlib
 from collections.abc import Callable, Iterator
 
@@ -133,7 +134,7 @@ def run_launch(machine: Machine, clusters: Iterator[list[Block]], launch: Launch
         delay=_SECONDS_BEFORE_PROGRESS,
         miniters=0,
         leave=False,
-        disable=None,
+        disable=os.environ.get("TILEC_PROGRESS") == "0" or None,
     ) as progress:
         _run_clusters(machine, clusters, progress.update)
 
