@@ -272,6 +272,43 @@ def test_tile_operations_that_read_and_write_one_tensor_are_ordered(target):
     assert_equal(result(compiled(accumulate, target), A, totals, shape=(4,)), wanted.flip(0))
 
 
+def test_an_element_that_all_iterations_read_is_ordered_against_its_writers():
+    @T.prim_func
+    def weigh(X: T.Tensor((4, 2048), "float32"), W: T.Tensor((2048,), "float32"), Y: T.Tensor((2048,), "float32")):
+        with T.Kernel(1):
+            sums = T.alloc_fragment((2048,), "float32")
+            T.clear(sums)
+            for k in T.serial(4):
+                for i in T.Parallel(2048):
+                    W[i] = X[k, i] * 2
+                for i in T.Parallel(2048):
+                    sums[i] += X[k, i] * W[2047]
+            T.copy(sums, Y)
+
+    X = random((4, 2048))
+    torch.testing.assert_close(result(compiled(weigh), X, poisoned(2048), shape=(2048,)), (X * 2 * X[:, -1:]).sum(0))
+
+
+def test_the_limit_of_a_store_is_ordered_against_its_writers():
+    square = T.Tensor((128, 128), "float16")
+
+    @T.prim_func
+    def first_rows(A: square, lengths: T.Tensor((128,), "int32"), C: square):
+        with T.Kernel(1):
+            tile, product = T.alloc_shared((128, 128), "float16"), T.alloc_fragment((128, 128), "float32")
+            T.copy(A, tile)
+            T.gemm(tile, tile, product, clear_accum=True)
+            for i in T.Parallel(128):
+                lengths[i] = i - 27
+            for i, j in T.Parallel(128, 128):
+                if i < lengths[127]:
+                    C[i, j] = product[i, j]
+
+    A = torch.randint(-3, 4, (128, 128)).half()
+    wanted = (A.float() @ A.float()).index_fill(0, torch.arange(100, 128), torch.nan)
+    assert_equal(result(compiled(first_rows), A, poisoned(128, "int32"), shape=(128, 128), dtype="float16"), wanted)
+
+
 @pytest.mark.parametrize("work", ["scan", "reduction", "conversion", "fragment in shared memory"])
 def test_the_compilers_own_buffers_are_ordered_when_barriers_are_disabled(work):
     @T.prim_func

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from tilec._mlir import ir
 from tilec.ir import control
 from tilec.ir import scalars as s
-from tilec.ir.structure import Op, body_of, clone, definer, home_of, is_inside, parent_of, replace, walk
+from tilec.ir.structure import Op, body_of, clone, definer, home_of, is_inside, kernel_of, parent_of, replace, walk
 from tilec.ir.windows import root_of, scope_of
 
-from .analysis.effects import is_pure, storage_of, written_storage
+from .analysis.effects import accesses_in, is_pure, storage_of, written_storage
 from .passes import is_enabled
 
 
@@ -49,7 +49,9 @@ def at_iteration(value: ir.Value, loop: Op, place: Sequence[int]) -> ir.Value | 
 
 def hoist_uniform_loads(loop: Op) -> None:
     """Loads what all iterations share, such as a sequence's length or a variable, ahead of a parallel loop."""
-    written = written_storage(loop)
+    # Outside a parallel loop, a load would lose the barriers that order it against other threads' stores to a tensor.
+    stores = [access for access in accesses_in(kernel_of(loop), "global") if access.writes]
+    written = written_storage(loop) | {storage_of(access.root) for access in stores}
     scopes = ("local", "global") if is_enabled(loop, "bounds_guards") else ("local",)
     for op in walk(loop, "tile.load"):
         is_plain = scope_of(op.buffer) in scopes and "order" not in op.attributes
