@@ -11,7 +11,11 @@ from tilec.ir.structure import Op, body_of, clone, definer, home_of, is_inside, 
 from tilec.ir.windows import root_of, scope_of
 
 from .analysis.effects import accesses_in, is_pure, storage_of, written_storage
+from .analysis.integers import Integers
 from .passes import is_enabled
+
+_DIVISIONS = tuple(f"arith.{name}" for name in ("divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi"))
+_SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui")
 
 
 def sources_in(values: Iterable[ir.Value], loop: Op) -> set[ir.Value] | None:
@@ -39,7 +43,31 @@ def hoisted(value: ir.Value, loop: Op, indices: dict[ir.Value, ir.Value]) -> ir.
     if definer(value) is None or not is_pure(op):
         return None
     operands = {operand: hoisted(operand, loop, indices) for operand in op.operands}
-    return None if any(operand is None for operand in operands.values()) else clone(op, operands).result
+    if any(operand is None for operand in operands.values()):
+        return None
+    twin = clone(op, operands)
+    if parent_of(op) != loop:
+        _define_everywhere(twin)
+    return twin.result
+
+
+def _define_everywhere(op: Op) -> None:
+    """Gives a division or a shift a result for all operands, since it has left the conditions that excluded some.
+
+    LLVM would otherwise conclude that those conditions always hold.
+    """
+    if op.name not in (*_DIVISIONS, *_SHIFTS) or not isinstance(op.result.type, ir.IntegerType):
+        return
+    width, right = op.result.type.width, Integers().bounds(op.rhs)
+    with ir.InsertionPoint(op):
+        if op.name in _SHIFTS and not right.within(0, width):
+            op.operands[1] = s.bit_and(op.rhs, width - 1)
+        elif op.name in _DIVISIONS and right.low < 1 and right.high >= -1:
+            undefined = s.compare("eq", op.rhs, 0)
+            if op.name.endswith("si"):
+                lowest = s.constant(-(1 << width - 1), op.result.type)
+                undefined = s.bit_or(undefined, s.bit_and(s.compare("eq", op.rhs, -1), s.compare("eq", op.lhs, lowest)))
+            op.operands[1] = s.select(undefined, 1, op.rhs)
 
 
 def at_iteration(value: ir.Value, loop: Op, place: Sequence[int]) -> ir.Value | None:

@@ -19,6 +19,7 @@ from tilec.target import Target
 from .analysis.channels import CannotRunAhead, Dependences, Episode, channel_of
 from .analysis.effects import accesses_in, by_root, storage_of
 from .analysis.integers import Integers
+from .analysis.occupancy import instructions_fit
 from .passes import is_enabled, kernel_pass
 
 BULK = "tma"
@@ -37,6 +38,8 @@ def specialization_refusal(kernel: Op, target: Target) -> str | None:
         return "the kernel has warp roles or mbarriers of its own"
     if walk(kernel, "tile.cluster_arrive"):
         return "a cluster's barrier would wait for the producer too"
+    if not instructions_fit(kernel, threads + target.role_size, 1, target):
+        return "more threads would leave too few registers for a matrix instruction"
     return None
 
 

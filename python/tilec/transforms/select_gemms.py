@@ -13,7 +13,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith, tile
 from tilec.ir import control
 from tilec.ir import scalars as s
-from tilec.ir.attributes import copy_attrs, set_attr
+from tilec.ir.attributes import copy_attrs, get_attr, set_attr
 from tilec.ir.diagnostics import PassError, remark
 from tilec.ir.structure import Op, walk
 from tilec.ir.types import BufferType, bits_of, buffer_type, is_float, value_name
@@ -22,6 +22,7 @@ from tilec.target import Target
 
 from .analysis.gemms import Gemm, GemmImplementation, Operand, choose_implementation
 from .analysis.integers import Integers
+from .analysis.occupancy import instructions_fit
 from .apply_scales import apply_scales
 from .passes import kernel_pass
 
@@ -32,6 +33,12 @@ def select_gemms(kernel: Op, target: Target) -> None:
     for op in walk(kernel, "tile.gemm"):
         with op.location:
             _select(kernel, op, target)
+    blocks = asked = get_attr(kernel, "min_blocks_per_sm", 1)
+    while blocks > 1 and not instructions_fit(kernel, kernel.threads.value, blocks, target):
+        blocks -= 1
+    if blocks < asked:
+        remark(kernel, f"the registers allow {blocks} of the {asked} blocks asked for on each multiprocessor")
+        set_attr(kernel, "min_blocks_per_sm", blocks)
 
 
 def _select(kernel: Op, op: Op, target: Target) -> None:

@@ -15,6 +15,7 @@ from tilec.ir.structure import Op, current_threads, enclosing, replace, walk
 from tilec.ir.types import buffer_type, lanes_of, parse_type
 from tilec.ir.windows import root_of, window_of
 from tilec.target import Target
+from tilec.transforms.analysis.integers import Integers
 from tilec.transforms.expand_copies import padding_of
 from tilec.transforms.lower_memory import fenced, pointer_type
 from tilec.transforms.passes import kernel_pass
@@ -23,6 +24,9 @@ from . import ptx
 from .lower_mbarriers import in_cluster
 from .tcgen05.addresses import cta_group, is_leader, leader_rank
 from .tma import plan_transfer
+
+# TMA's coordinates are signed words.
+_COORDINATES = 2**31
 
 
 @kernel_pass("tile-nvvm-copies")
@@ -79,7 +83,8 @@ def _bulk_copy(op: Op, target: Target) -> None:
             remote = llvm.ptrtoint(parse_type("i32"), in_cluster(barrier, leader_rank()))
             barrier = llvm.inttoptr(pointer_type("shared"), remote)
         for tensor_start, shared_start in transfer.starts:
-            coordinates = [s.value_of(s.resize(index, 32)) for index in reversed(tensor.at(tensor_start))]
+            indices = tensor.at(tensor_start)[::-1]
+            coordinates = [_load_coordinate(at) if loads else s.value_of(s.resize(at, 32)) for at in indices]
             box = ptx.address(shared.buffer, shared.at(shared_start), unswizzled=True)
             if receivers is not None:
                 mask = s.constant(receivers, "i16")
@@ -94,13 +99,29 @@ def _bulk_copy(op: Op, target: Target) -> None:
                 nvvm.cp_async_bulk_tensor_shared_cluster_global(
                     box, descriptor, coordinates, barrier, [], l2_cache_hint=policy, is_cta_only=True
                 )
-            elif "combiner" in op.attributes:
-                nvvm.cp_async_bulk_tensor_reduce(
-                    descriptor, box, nvvm.TMAReduxKind.ADD, coordinates, l2_cache_hint=policy
-                )
             else:
-                nvvm.cp_async_bulk_tensor_global_shared_cta(descriptor, box, coordinates, l2_cache_hint=policy)
+                with control.when(s.all_of(map(_is_store_coordinate, indices))):
+                    if "combiner" in op.attributes:
+                        nvvm.cp_async_bulk_tensor_reduce(
+                            descriptor, box, nvvm.TMAReduxKind.ADD, coordinates, l2_cache_hint=policy
+                        )
+                    else:
+                        nvvm.cp_async_bulk_tensor_global_shared_cta(descriptor, box, coordinates, l2_cache_hint=policy)
     op.erase()
+
+
+def _load_coordinate(index: s.Int) -> ir.Value:
+    """An index that 32 bits cannot hold is outside the tensor, and must stay so."""
+    if not Integers().bounds(index).within(-_COORDINATES, _COORDINATES):
+        index = s.select(s.compare("ult", s.add(index, _COORDINATES), 2 * _COORDINATES), index, -_COORDINATES // 2)
+    return s.value_of(s.resize(index, 32))
+
+
+def _is_store_coordinate(index: s.Int) -> s.Int | None:
+    """A box that starts beyond 32 bits stores nothing. Cut or wrapped, its index would hit the tensor, or fault."""
+    if Integers().bounds(index).within(0, _COORDINATES):
+        return None
+    return s.compare("ule", index, _COORDINATES - 1)
 
 
 def _async_move(op: Op, target: Target) -> None:

@@ -52,6 +52,11 @@ def registers_needed(op: Op) -> float:
     return SPARE_REGISTERS + bits / 32
 
 
+def can_issue(registers_at_once: float, entry_registers: int) -> bool:
+    """The assembler refuses an instruction that leaves no more than the spare of a thread's first registers."""
+    return registers_at_once + SPARE_REGISTERS < entry_registers
+
+
 def shared_range(alloc: Op) -> range:
     """The bytes that allocation gave to a buffer."""
     if (offset := get_attr(alloc, "offset")) is None:

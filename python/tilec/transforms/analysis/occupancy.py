@@ -1,4 +1,4 @@
-"""How many blocks of a kernel with a producer share a multiprocessor, and how its roles share their registers."""
+"""How many blocks of a kernel share a multiprocessor, and how its roles share their registers."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from tilec.ir.attributes import get_attr
 from tilec.ir.structure import Op, walk
 from tilec.target import Target
 
-from .footprint import SPARE_REGISTERS, bytes_without_reuse, registers_needed
+from .footprint import SPARE_REGISTERS, bytes_without_reuse, can_issue, registers_needed
 from .gemms import Gemm, choose_implementation
 from .producers import DELEGATED
 
@@ -25,6 +25,15 @@ def _registers_to_issue(gemm: Op, target: Target) -> float:
     implementation = choose_implementation(gemm, target)
     at_once = implementation and implementation.registers_at_once(Gemm.of(gemm))
     return SPARE_REGISTERS + at_once if at_once else registers_needed(gemm)
+
+
+def instructions_fit(kernel: Op, threads: int, blocks: int, target: Target) -> bool:
+    """Whether the matrix instructions chosen so far can be assembled, if `blocks` of `threads` share the registers."""
+    chosen = {
+        op: choose_implementation(op, target) for op in walk(kernel, "tile.gemm") if "instruction" in op.attributes
+    }
+    widths = (each.registers_at_once(Gemm.of(op)) for op, each in chosen.items() if each)
+    return all(can_issue(width, target.entry_registers(threads, blocks)) for width in widths if width)
 
 
 def _has_movers(kernel: Op) -> bool:

@@ -14,11 +14,13 @@ from tilec.ir.types import BufferType, buffer_type, parse_type
 from tilec.ir.windows import root_of
 from tilec.layout import memory
 from tilec.layout.layout import TileLayout
+from tilec.transforms.analysis.footprint import can_issue
 from tilec.transforms.analysis.gemms import Gemm, GemmImplementation, Operand
 from tilec.transforms.analysis.integers import Integers
 from tilec.transforms.passes import is_enabled
 
 from .. import ptx
+from ..target import registers_at_entry
 from .metadata import metadata_register
 from .registers import load_register, register_address, register_type, store_register
 from .tiling import TILE_COLUMNS, WARP_ROWS, Tiling, tilings
@@ -78,6 +80,9 @@ class Wgmma(GemmImplementation):
             return "B is not in shared memory"
         if _tiling(gemm) is None or gemm.k % _depth(gemm):
             return f"the shape does not divide into tiles of 64x8x{_depth(gemm)} for each warpgroup"
+        threads = kernel_of(gemm.op).threads.value
+        if not can_issue(self.registers_at_once(gemm), limit := registers_at_entry(threads, 1)):
+            return f"one instruction would not fit in the {limit} registers that each of {threads} threads has"
         for operand in (gemm.a, gemm.b):
             if operand.in_registers:
                 continue
