@@ -38,9 +38,8 @@ def test_a_division_in_a_mask_stays_under_its_condition(target):
             T.clear(sums)
             for k in T.serial(4):
                 for i in T.Parallel(4096):
-                    if parts != 0:
-                        if i >= (total + k) // parts:
-                            sums[i] += X[k, i]
+                    if parts != 0 and i >= (total + k) // parts:
+                        sums[i] += X[k, i]
             T.copy(sums, Y)
 
     kernel, X = tilec.compile(sum_heads, target=target), random((4, 4096), "int32").float()
@@ -59,9 +58,8 @@ def test_a_shift_in_a_mask_stays_under_its_condition():
             T.clear(sums)
             for k in T.unroll(4):
                 for i in T.Parallel(4096):
-                    if (k * 11) * (k * 11) != 33 * 33:
-                        if i < 1 << k * 11:
-                            sums[i] += X[k, i]
+                    if k * k != 9 and i < 1 << k * 11:
+                        sums[i] += X[k, i]
             T.copy(sums, Y)
 
     X, Y = random((4, 4096), "int32").float(), poisoned(4096)
@@ -85,6 +83,32 @@ def test_a_division_in_the_index_of_a_store_stays_under_its_condition():
         if parts:
             wanted[10:138] = product
         assert_equal(C, wanted)
+
+
+@pytest.mark.parametrize(("seed", "factor"), [(3_000_000_000, 2654435761), (2**31 - 100, 1), (5, 1)])
+def test_a_mask_that_wraps_round_is_kept(seed, factor):
+    def kept(seed, index):
+        return T.cast(seed + T.cast(index, "uint32") * T.uint32(factor), "int32") < 10**9
+
+    @T.prim_func
+    def drop(A: TILE, Sums: T.Tensor((4096,), "float32"), C: TILE, seed: T.uint32):
+        with T.Kernel(1):
+            sums = T.alloc_fragment((4096,), "float32")
+            T.clear(sums)
+            for k in T.serial(4):
+                for i in T.Parallel(4096):
+                    sums[i] += T.if_then_else(kept(seed, k * 4096 + i), k + 1, 0)
+            T.copy(sums, Sums)
+            product = squared(A)
+            for i, j in T.Parallel(128, 128):
+                if kept(seed, i * 128 + j):
+                    C[i, j] = product[i, j]
+
+    (A, product), sums, C = square_and_product(), poisoned(4096), poisoned((128, 128), "float16")
+    run(tilec.compile(drop, target="sm_90a"), A, sums, C, seed)
+    mask = (seed + torch.arange(128 * 128) * factor).int() < 10**9
+    assert_equal(sums, (mask.view(4, 4096) * torch.arange(1, 5)[:, None]).sum(0))
+    assert_equal(C, product.where(mask.view(128, 128), torch.nan))
 
 
 @pytest.mark.parametrize("row", [0, 2**31, 2**32, 2**63 - 1, -(2**32), -(2**63)])
@@ -118,3 +142,71 @@ def test_a_staged_store_whose_rows_wrap_round_is_dropped(row):
     assert "bulk.tensor.2d.global" in kernel.asm["ptx"]
     run(kernel, A, torch.tensor([row], dtype=torch.int32), C)
     assert_equal(C, poisoned((128, 128)) if row else product)
+
+
+def hashed(number, factor):
+    return T.cast(number, "uint32") * T.uint32(factor) + T.uint32(12345)
+
+
+# Each is an index below 2048, from a hash and a column: in a kernel, and in PyTorch.
+HASHED_INDICES = {
+    "sign": (lambda h, i: T.if_then_else(T.int32(h) < 0, i, 0), lambda h, i: i * (h >= 2**31)),
+    "threshold": (lambda h, i: T.if_then_else(h < T.uint32(3865470566), i, 0), lambda h, i: i * (h < 3865470566)),
+    "quotient": (lambda h, i: T.int32(h) // 3 % 512 * 4 + i % 4, lambda h, i: h.int() // 3 % 512 * 4 + i % 4),
+    "remainder": (lambda h, i: T.int32(h) % 3 * 4 + i % 4, lambda h, i: h.int() % 3 * 4 + i % 4),
+    "wide": (lambda h, i: (T.int64(T.int32(h)) >> 32) * -4 + i, lambda h, i: (h >= 2**31) * 4 + i),
+}
+
+
+@pytest.mark.parametrize("target", ["sm_90a", pytest.param("cpu", marks=needs_cpu_backend)])
+@pytest.mark.parametrize("factor", [1103515245, 3145728])
+@pytest.mark.parametrize("use", HASHED_INDICES)
+def test_the_lanes_of_a_vector_keep_their_own_hashes(use, factor, target):
+    in_kernel, in_torch = HASHED_INDICES[use]
+
+    @T.prim_func
+    def gather(X: T.Tensor((2048,), "float32"), Y: T.Tensor((8, 1024), "float32")):
+        with T.Kernel(8) as b:
+            for i in T.Parallel(1024):
+                Y[b, i] = X[in_kernel(hashed(b * 1024 + i, factor), i)]
+
+    kernel, X, Y = tilec.compile(gather, target=target), random(2048), poisoned((8, 1024))
+    kernel(X, Y) if target == "cpu" else run(kernel, X, Y)
+    numbers = torch.arange(8192).view(8, 1024)
+    assert_equal(Y, X[in_torch((numbers * factor + 12345) % 2**32, numbers % 1024)])
+
+
+@pytest.mark.parametrize("target", ["sm_90a", pytest.param("cpu", marks=needs_cpu_backend)])
+def test_remainders_and_shifts_of_any_size(target):
+    numbers = T.Tensor((128,), "int32")
+
+    @T.prim_func
+    def apply(Keys: numbers, Amounts: numbers, Y: T.Tensor((4, 128), "int32")):
+        with T.Kernel(1):
+            for i in T.Parallel(128):
+                Y[0, i] = Amounts[Keys[i] % 3]
+                Y[1, i] = Keys[i] << Amounts[i]
+                Y[2, i] = Keys[i] >> Amounts[i]
+                Y[3, i] = T.uint32(Keys[i]) >> Amounts[i]
+
+    keys, amounts = torch.randint(-(2**31), 2**31, (128,)), torch.arange(128) % 50
+    keys[:2] = torch.tensor([-(2**31), INT_MAX])
+    kernel, Y = tilec.compile(apply, target=target), poisoned((4, 128), "int32")
+    kernel(keys.int(), amounts.int(), Y) if target == "cpu" else run(kernel, keys.int(), amounts.int(), Y)
+    assert_equal(Y, torch.stack([amounts[keys % 3], keys << amounts, keys >> amounts, keys % 2**32 >> amounts]))
+
+
+def test_a_step_known_only_at_run_time_may_have_either_sign():
+    @T.prim_func
+    def visit(Y: T.Tensor((16,), "int32"), start: T.int32, stop: T.int32, step: T.int32):
+        with T.Kernel(1, threads=1):
+            count = T.alloc_var("int32", 0)
+            for k in range(start, stop, step):
+                Y[count] = k
+                count += 1
+
+    kernel = tilec.compile(visit, target="sm_90a")
+    for bounds in (10, 0, -2), (10, -3, -4), (0, 10, 3), (0, 10, -1), (10, 0, 1), (4, 4, -1), (9, 0, 0):
+        Y, wanted = poisoned(16, "int32"), list(range(*bounds)) if bounds[2] else []
+        run(kernel, Y, *bounds)
+        assert Y.tolist() == wanted + [-1] * (16 - len(wanted))

@@ -1,4 +1,6 @@
-"""A program beyond the stated limits is refused at its line, before any slow step."""
+"""A program beyond the stated limits is refused at its line, before any slow step. One within them has no such step."""
+
+import tracemalloc
 
 import pytest
 
@@ -66,3 +68,21 @@ def test_a_kernel_whose_hoisted_values_would_spill_is_compiled_without_hoisting(
         patch.setattr(NvidiaTarget, "costly_switches", ())
         hoisted = spilled()
     assert spilled() < hoisted / 4
+
+
+def test_a_long_loop_over_shared_memory_is_not_enumerated():
+    @T.prim_func
+    def count(X: T.Tensor((1 << 26,), "int32"), Y: T.Tensor((128,), "int32")):
+        with T.Kernel(1):
+            sums, thread = T.alloc_shared((128, 4), "int32"), T.get_thread_binding()
+            T.clear(sums)
+            for k in T.serial(1 << 26):
+                sums[thread, k % 4] += X[k]
+            Y[thread] = sums[thread, 1]
+
+    tracemalloc.start()
+    try:
+        tilec.compile(count, target="sm_80")
+        assert tracemalloc.get_traced_memory()[1] < 100 << 20
+    finally:
+        tracemalloc.stop()

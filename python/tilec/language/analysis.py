@@ -138,7 +138,8 @@ def bounds(value: Index) -> Bounds:
     if value.dtype.is_float or value.size > 400:
         return UNBOUNDED
     low, high = _difference_bounds(value, 0)
-    return (low, high) if low >= 0 or value.dtype.is_signed else (0, math.inf)
+    may_wrap = not value.dtype.is_signed and (low < 0 or (value.dtype.bits >= 32 and high >= 2**value.dtype.bits))
+    return (0, math.inf) if may_wrap else (low, high)
 
 
 def at_most(a: Index, b: Index) -> bool:

@@ -8,6 +8,7 @@ from tilec.ir import control, scalars
 from tilec.ir.attributes import int_attr
 from tilec.ir.types import is_narrow_float, parse_type, value_name
 
+from .analysis import bounds
 from .arithmetic import COMPARISONS, as_expr, is_narrow_integer
 from .expr import Call, Const, Element, Expr, Load, Scalar, Symbol, Value
 from .positions import error
@@ -138,7 +139,24 @@ class _Emitter:
             )
             return scalars.create("arith.subi", type_, values[0], multiple), element
         op = _INTEGER_OPS["truncmod" if name == "mod" else name][is_unsigned]
+        if name.endswith("shift") and not _is_below(call.operands[1], type_.width):
+            return _shifted_by_any(f"arith.{op}", *values), element
         return scalars.create(f"arith.{op}", type_, *values), element
+
+
+def _is_below(amount: Expr, limit: int) -> bool:
+    low, high = bounds(amount)
+    return low >= 0 and high < limit
+
+
+def _shifted_by_any(name: str, value: ir.Value, amount: ir.Value) -> ir.Value:
+    """All bits leave if the amount reaches the width. In LLVM that is poison, which spoils even `n < 32 and x << n`."""
+    type_ = value.type
+    last = scalars.constant(type_.width - 1, type_)
+    if name == "arith.shrsi":
+        return scalars.create(name, type_, value, arith.minui(amount, last))
+    shifted = scalars.create(name, type_, value, amount)
+    return arith.select(scalars.compare("ule", amount, last), shifted, scalars.constant(0, type_))
 
 
 def evaluated(value: Scalar) -> Expr:

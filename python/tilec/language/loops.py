@@ -14,7 +14,7 @@ from tilec.ir.structure import Op, body_of, current_threads, walk
 from tilec.ir.types import parse_type
 
 from .analysis import bounds
-from .arithmetic import as_constant, as_integer, ceildiv, conjunction
+from .arithmetic import absolute, as_constant, as_integer, ceildiv, conjunction, if_then_else
 from .emission import evaluated
 from .expr import INT32, Expr, Index, Value
 from .flow import counting, scoped, when
@@ -58,6 +58,11 @@ def _range_loop(start: Index, stop: Index | None, step: Index | None, attributes
             origin = _fixed(first, "a loop's start")
             with counting(0, ceildiv(origin - end, -stride), 1, attributes) as trip:
                 yield origin + trip * stride
+        elif bounds(stride)[0] < 0:
+            origin, pace = _fixed(first, "a loop's start"), _fixed(stride, "a loop's step")
+            distance = if_then_else(pace > 0, end - origin, origin - end)
+            with counting(0, if_then_else(pace == 0, 0, ceildiv(distance, absolute(pace))), 1, attributes) as trip:
+                yield origin + trip * pace
         else:
             with counting(first, end, stride, attributes) as index:
                 yield index
@@ -69,7 +74,7 @@ def _range_loop(start: Index, stop: Index | None, step: Index | None, attributes
 def serial(
     start: Index, stop: Index | None = None, step: Index | None = None, *, annotations: Annotations = None
 ) -> Loop:
-    """A loop over `range(start, stop, step)`. A step that is known only at run time must be positive."""
+    """A loop over `range(start, stop, step)`."""
     merged("T.serial", annotations)
     return _range_loop(start, stop, step, {})
 

@@ -38,13 +38,16 @@ def check_sizes(kernel: Op, target: Target) -> None:
         check_tile(op, tuple(op.extents) if op.name == "tile.parallel" else buffer_type(op.result).shape)
 
 
+def copies_of_body(op: Op) -> int:
+    unroll = get_attr(op, UNROLL, 1) if op.name == "scf.for" else 1
+    return len(static_range(op) or [0]) if unroll is True else int(unroll)
+
+
 def unrolled_size(op: Op) -> int:
     size = 1
     for inner in (inner for block in blocks_of(op) for inner in block.operations):
         size += unrolled_size(inner) if len(inner.regions) else 1
-    if op.name == "scf.for":
-        unroll = get_attr(op, UNROLL, 1)
-        size *= len(static_range(op) or [0]) if unroll is True else unroll
+    size *= copies_of_body(op)
     if size > MOST_UNROLLED_OPS:
         raise PassError(
             op,

@@ -7,15 +7,14 @@ from collections.abc import Iterable, Sequence
 from tilec._mlir import ir
 from tilec.ir import control
 from tilec.ir import scalars as s
+from tilec.ir.divisions import DIVISIONS, defuse
 from tilec.ir.structure import Op, body_of, clone, definer, home_of, is_inside, kernel_of, parent_of, replace, walk
 from tilec.ir.windows import root_of, scope_of
 
+from .analysis.corners import Hardest
 from .analysis.effects import accesses_in, is_pure, storage_of, written_storage
 from .analysis.integers import Integers
 from .passes import is_enabled
-
-_DIVISIONS = tuple(f"arith.{name}" for name in ("divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi"))
-_SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui")
 
 
 def sources_in(values: Iterable[ir.Value], loop: Op) -> set[ir.Value] | None:
@@ -46,33 +45,25 @@ def hoisted(value: ir.Value, loop: Op, indices: dict[ir.Value, ir.Value]) -> ir.
     if any(operand is None for operand in operands.values()):
         return None
     twin = clone(op, operands)
-    if parent_of(op) != loop:
-        _define_everywhere(twin)
+    if op.name in DIVISIONS and parent_of(op) != loop and Integers().bounds(op.rhs).low < 1:
+        # It has left its conditions, and LLVM would conclude from it that a test for zero among them always passes.
+        defuse(twin)
     return twin.result
-
-
-def _define_everywhere(op: Op) -> None:
-    """Gives a division or a shift a result for all operands, since it has left the conditions that excluded some.
-
-    LLVM would otherwise conclude that those conditions always hold.
-    """
-    if op.name not in (*_DIVISIONS, *_SHIFTS) or not isinstance(op.result.type, ir.IntegerType):
-        return
-    width, right = op.result.type.width, Integers().bounds(op.rhs)
-    with ir.InsertionPoint(op):
-        if op.name in _SHIFTS and not right.within(0, width):
-            op.operands[1] = s.bit_and(op.rhs, width - 1)
-        elif op.name in _DIVISIONS and right.low < 1 and right.high >= -1:
-            undefined = s.compare("eq", op.rhs, 0)
-            if op.name.endswith("si"):
-                lowest = s.constant(-(1 << width - 1), op.result.type)
-                undefined = s.bit_or(undefined, s.bit_and(s.compare("eq", op.rhs, -1), s.compare("eq", op.lhs, lowest)))
-            op.operands[1] = s.select(undefined, 1, op.rhs)
 
 
 def at_iteration(value: ir.Value, loop: Op, place: Sequence[int]) -> ir.Value | None:
     """`hoisted`, for one iteration of a parallel loop."""
     return hoisted(value, loop, dict(zip(body_of(loop).arguments, map(s.constant, place))))
+
+
+def holds_throughout(hardest: Hardest, loop: Op) -> ir.Value | None:
+    """Builds a test that a comparison is true in every iteration of a parallel loop."""
+    tests: list[s.Int | None] = [at_iteration(hardest.mask, loop, hardest.corner)]
+    for rise in hardest.rises:
+        start = at_iteration(rise.value, loop, rise.start)
+        assert start is not None
+        tests.append(s.compare("sle", start, s.constant(rise.limit, start.type)))
+    return s.all_of(tests)
 
 
 def hoist_uniform_loads(loop: Op) -> None:

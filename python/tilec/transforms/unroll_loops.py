@@ -5,14 +5,16 @@ LLVM leaves such a loop rolled, or unrolls it by two, and each trip then waits f
 
 from __future__ import annotations
 
+import math
+
 from tilec.ir.attributes import set_attr
 from tilec.ir.control import NUM_STAGES, UNROLL
-from tilec.ir.structure import Op, walk
+from tilec.ir.structure import Op, ancestors, walk
 from tilec.target import Target
 
 from .analysis.effects import COLLECTIVE_OPS, EXPLICIT_SYNC_OPS, accesses_in
 from .analysis.evaluation import static_range
-from .check_limits import unrolled_size
+from .check_limits import copies_of_body, unrolled_size
 from .passes import is_enabled, kernel_pass
 
 _MOST_TRIPS = 32
@@ -28,5 +30,6 @@ def unroll_loops(kernel: Op, target: Target) -> None:
         trips = len(static_range(loop) or ())
         if not 1 < trips <= _MOST_TRIPS or walk(loop, *COLLECTIVE_OPS, *EXPLICIT_SYNC_OPS, "scf.while"):
             continue
-        if accesses_in(loop, "global") and trips * unrolled_size(loop) <= _MOST_OPS:
+        copies = trips * math.prod(map(copies_of_body, ancestors(loop)))
+        if accesses_in(loop, "global") and copies * unrolled_size(loop) <= _MOST_OPS:
             set_attr(loop, UNROLL, True)

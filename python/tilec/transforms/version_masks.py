@@ -13,9 +13,9 @@ from tilec.ir.attributes import get_attr
 from tilec.ir.structure import Op, enclosing, walk
 from tilec.target import Target
 
-from .analysis.corners import hardest_iteration
+from .analysis.corners import Hardest, hardest_iteration
 from .analysis.effects import accesses_in
-from .hoisting import at_iteration, hoist_uniform_loads
+from .hoisting import hoist_uniform_loads, holds_throughout
 from .passes import is_enabled, kernel_pass
 
 # A shorter loop gains less than the branch costs.
@@ -37,9 +37,8 @@ def version_masks(kernel: Op, target: Target) -> None:
                 _version(loop, corners)
 
 
-def _version(loop: Op, corners: list[list[int] | None]) -> None:
-    masks = zip(walk(loop, "arith.cmpi"), corners)
-    tests = [at_iteration(mask.result, loop, corner) for mask, corner in masks if corner is not None]
+def _version(loop: Op, corners: list[Hardest | None]) -> None:
+    tests = [holds_throughout(corner, loop) for corner in corners if corner is not None]
     true = s.constant(1, "i1")
     branch = scf.IfOp(s.all_of(tests), has_else=True)
     with ir.InsertionPoint(branch.then_block):

@@ -16,13 +16,13 @@ from .analysis.corners import hardest_iteration
 from .analysis.exchanges import terms_of
 from .analysis.integers import Integers
 from .analysis.uniformity import Uniformity
-from .hoisting import at_iteration, hoist_uniform_loads, hoisted
+from .hoisting import at_iteration, hoist_uniform_loads, hoisted, holds_throughout
 
 
 def _holds_everywhere(term: ir.Value, loop: Op) -> ir.Value | None:
     op = definer(term)
-    corner = hardest_iteration(op, loop) if op is not None and op.name == "arith.cmpi" else None
-    return hoisted(term, loop, {}) if corner is None else at_iteration(term, loop, corner)
+    hardest = hardest_iteration(op, loop) if op is not None and op.name == "arith.cmpi" else None
+    return hoisted(term, loop, {}) if hardest is None else holds_throughout(hardest, loop)
 
 
 def _test(loop: Op, store: Op, guard: Op | None) -> ir.Value | None:

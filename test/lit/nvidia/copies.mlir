@@ -89,6 +89,24 @@ func.func @tma_reduce(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) {
   return
 }
 
+// CHECK-LABEL: @tma_wide_index(
+func.func @tma_wide_index(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}, %start: i64 {tile.divisor = 4}) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c128 = arith.constant 128 : i32
+  %A = tile.tensor "A" %pA sizes [%c128] strides [%c1] : !tile.ptr to !tile.buffer<128xf32, global>
+  tile.kernel "tma_wide_index" grid(%c1) threads 128 {
+    %a = tile.alloc "a" {layout = #linear} : !tile.buffer<128xf32, shared>
+    %full = tile.alloc "full" {arrivals = array<i64: 1>} : !tile.buffer<1xi64, mbarrier>
+    %part = tile.slice %A[%start : i64] : !tile.buffer<128xf32, global> to !tile.buffer<128xf32, global>
+    // CHECK: %[[FITS:.*]] = arith.cmpi ult, %{{.*}}, %c4294967296_i64
+    // CHECK: %[[INDEX:.*]] = arith.select %[[FITS]], %arg1, %c-1073741824_i64
+    // CHECK: arith.trunci %[[INDEX]]
+    tile.bulk_copy %part to %a signals %full[%c0] : !tile.buffer<1xi64, mbarrier> : !tile.buffer<128xf32, global> to !tile.buffer<128xf32, shared>
+  }
+  return
+}
+
 // CHECK-LABEL: @cp_async(
 func.func @cp_async(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}, %n: i32, %flag: i1) {
   %c1 = arith.constant 1 : i32

@@ -54,7 +54,9 @@ func.func @rows_up_to_an_end(%pC: !tile.ptr {tile.divisor = 16, tile.restrict}, 
   %C = tile.tensor "C" %pC sizes [%c64, %c64] strides [%c64, %c1] : !tile.ptr to !tile.buffer<64x64xf16, global>
   tile.kernel "rows_up_to_an_end" grid(%c1) threads 128 {
     %c = tile.alloc "c" {layout = #accumulator} : !tile.buffer<64x64xf16, fragment>
-    // TMA: %[[ENDS_INSIDE:.*]] = arith.cmpi slt
+    // TMA: %[[LAST_ROW_PASSES:.*]] = arith.cmpi slt
+    // TMA: %[[NO_ROW_WRAPS:.*]] = arith.cmpi sle, %{{.*}}, %c2147483584_i32
+    // TMA: %[[ENDS_INSIDE:.*]] = arith.andi %[[LAST_ROW_PASSES]], %[[NO_ROW_WRAPS]]
     // TMA: %[[STARTS_INSIDE:.*]] = arith.cmpi sge
     // TMA: %[[WHOLE:.*]] = arith.andi %[[ENDS_INSIDE]], %[[STARTS_INSIDE]]
     // TMA: scf.if %[[WHOLE]]

@@ -22,6 +22,17 @@ func.func @loops(%address: !tile.ptr {tile.divisor = 16, tile.restrict}) {
       %ordered = tile.load %A[%k] : !tensor -> f32
       tile.barrier
     }
+    // The loop round this one already makes many copies of it.
+    // CHECK: tile.barrier
+    // CHECK-NOT: tile.unroll
+    // CHECK: tile.load
+    // CHECK-NEXT: }{{$}}
+    // CHECK-NEXT: } {tile.unroll}
+    scf.for %slot = %c0 to %c128 step %c1 : i32 {
+      scf.for %k = %c0 to %c24 step %c1 : i32 {
+        %repeated = tile.load %A[%k] : !tensor -> f32
+      }
+    } {tile.unroll}
   }
   return
 }

@@ -8,25 +8,10 @@ from __future__ import annotations
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith
 from tilec.ir import scalars as s
+from tilec.ir.divisions import DIVISIONS, defuse
 from tilec.ir.structure import Op, replace, walk
 from tilec.target import Target
 from tilec.transforms.passes import module_pass
-
-_DIVISIONS = tuple(f"arith.{name}" for name in ("divsi", "divui", "remsi", "remui", "floordivsi", "ceildivsi"))
-
-
-def _defuse(op: Op) -> None:
-    if isinstance(divisor := s.known(op.rhs), int) and divisor not in (0, -1):
-        return
-
-    def equals(value: ir.Value, number: int) -> ir.Value:
-        return arith.cmpi(arith.CmpIPredicate.eq, value, s.constant(number, value.type))
-
-    traps, type_ = equals(op.rhs, 0), op.rhs.type
-    if op.name.endswith("si"):
-        lowest = 1 << getattr(type_, "element_type", type_).width - 1
-        traps = arith.ori(traps, arith.andi(equals(op.lhs, lowest), equals(op.rhs, -1)))
-    op.operands[1] = arith.select(traps, s.constant(1, type_), op.rhs)
 
 
 def _saturated(op: Op) -> ir.Value:
@@ -48,10 +33,10 @@ def _dot(op: Op) -> ir.Value:
 @module_pass("tile-cpu-integers")
 def lower_integers(module: Op, target: Target) -> None:
     """Keeps divisions from trapping, saturates conversions from floats, and lowers dot products of bytes."""
-    for op in walk(module, *_DIVISIONS, "arith.fptosi", "arith.fptoui", "tile.dot"):
+    for op in walk(module, *DIVISIONS, "arith.fptosi", "arith.fptoui", "tile.dot"):
         with ir.InsertionPoint(op), op.location:
-            if op.name in _DIVISIONS:
-                _defuse(op)
+            if op.name in DIVISIONS:
+                defuse(op)
             elif op.name == "tile.dot":
                 replace(op, [_dot(op)])
             else:

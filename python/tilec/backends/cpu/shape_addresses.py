@@ -14,7 +14,7 @@ from tilec.ir.structure import Op, at_start, body_of, definer, enclosing, home_o
 from tilec.ir.types import parse_type
 from tilec.target import Target
 from tilec.transforms.analysis.effects import is_pure
-from tilec.transforms.analysis.integers import Integers
+from tilec.transforms.analysis.integers import Integers, floor_remainder
 from tilec.transforms.passes import kernel_pass
 
 
@@ -38,8 +38,11 @@ class _Offsets:
         return self._steady[value]
 
     def _never_wraps(self, op: Op) -> bool:
-        """The outer sums of an index are taken not to, since an access that happens is in bounds."""
-        if op.name not in ("arith.addi", "arith.subi", "arith.muli"):
+        """The outer sums of an index are taken not to, since an access that happens is in bounds.
+
+        A remainder is small, but its product may have wrapped.
+        """
+        if op.name not in ("arith.addi", "arith.subi", "arith.muli") or floor_remainder(op):
             return False
         limit = 1 << op.result.type.width - 1
         is_said = op.name == "arith.addi" or "nsw" in str(op.attributes["overflowFlags"])

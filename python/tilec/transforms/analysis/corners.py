@@ -2,12 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 from tilec._mlir import ir
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
 from tilec.ir.structure import Op, body_of, definer, home_of, is_inside
 
 from .evaluation import leaves
+from .integers import Integers
+
+
+class Rise(NamedTuple):
+    """A value that wraps round in the course of the loop if, at the iteration where it starts, it exceeds `limit`."""
+
+    value: ir.Value
+    start: list[int]
+    limit: int
+
+
+class Hardest(NamedTuple):
+    """`mask` holds in all iterations if it does at `corner`, and none of `rises` wraps round."""
+
+    mask: ir.Value
+    corner: list[int]
+    rises: list[Rise]
 
 
 def _slopes(value: ir.Value, loop: Op) -> list[int] | None:
@@ -26,13 +46,25 @@ def _slopes(value: ir.Value, loop: Op) -> list[int] | None:
     return left and right and [a + b if op.name == "arith.addi" else a - b for a, b in zip(left, right)]
 
 
-def hardest_iteration(mask: Op, loop: Op) -> list[int] | None:
+def _corner(slopes: Iterable[int], loop: Op) -> list[int]:
+    """Where a value with these slopes is greatest."""
+    return [extent - 1 if slope > 0 else 0 for slope, extent in zip(slopes, loop.extents)]
+
+
+def hardest_iteration(mask: Op, loop: Op) -> Hardest | None:
     """The indices at which a comparison is the first to fail, if there are such."""
     predicate = s.COMPARISONS[get_attr(mask, "predicate")]
     left, right = _slopes(mask.lhs, loop), _slopes(mask.rhs, loop)
     if predicate[0] != "s" or left is None or right is None or left == right:
         return None
+    if all(is_inside(home_of(leaf), loop) for leaf in leaves(mask.result)):
+        return None
+    rises, half = [], 1 << mask.lhs.type.width - 1
+    for side, slopes in (mask.lhs, left), (mask.rhs, right):
+        span = sum(abs(slope) * (extent - 1) for slope, extent in zip(slopes, loop.extents))
+        if span >= half:
+            return None
+        if span and Integers().may_have_wrapped(side):
+            rises.append(Rise(side, _corner((-slope for slope in slopes), loop), half - 1 - span))
     sign = 1 if predicate[1] == "l" else -1
-    corner = [extent - 1 if sign * (a - b) > 0 else 0 for a, b, extent in zip(left, right, loop.extents)]
-    moves_with_tile = any(not is_inside(home_of(leaf), loop) for leaf in leaves(mask.result))
-    return corner if moves_with_tile else None
+    return Hardest(mask.result, _corner((sign * (a - b) for a, b in zip(left, right)), loop), rises)

@@ -66,6 +66,9 @@ class Integers:
             self._bounds[value] = found._replace(divisor=math.lcm(found.divisor, _assumed_divisor(value)))
         return self._bounds[value]
 
+    def may_have_wrapped(self, value: ir.Value) -> bool:
+        return self.bounds(value)[:2] == _any_value(value)[:2]
+
     def divides(self, divisor: int, value: Int) -> bool:
         return self.bounds(value).divisor % divisor == 0
 

@@ -21,11 +21,13 @@ from .evaluation import apply, can_apply
 from .integers import Integers, argument_attr
 
 WIDEST = 32
+# The results of these do not show whether an operand has wrapped round.
+_MODULAR_OPS = ("addi", "subi", "muli", "shli", "andi")
 
 
 class Form(NamedTuple):
     """`table + unknown`. The table is over the iterations. The unknown is a multiple of `divisor` (so absent if that
-    is 0), and stays the same over aligned runs of `run` iterations."""
+    is 0), and stays the same over aligned runs of `run` iterations. Like the value, the sum wraps round."""
 
     table: Table
     divisor: int
@@ -132,7 +134,7 @@ class Lanes:
             forms = [self._form(operand) for operand in op.operands]
             if not any(form.divisor for form in forms):
                 return Form(apply(op, [form.table for form in forms]), 0, self.limit)
-            if (form := self._partly_known(op, forms)) is not None:
+            if (form := self._partly_known(op)) is not None:
                 return form
         return self._unknown(value, min(map(self.run, op.operands), default=self.limit))
 
@@ -141,8 +143,19 @@ class Lanes:
         step = math.gcd(step, form.divisor)
         return min(form.run, self._table_run(form.table // step if step else form.table < 0))
 
-    def _partly_known(self, op: Op, forms: list[Form]) -> Form | None:
-        name, a, b = op.name.removeprefix("arith."), forms[0], forms[-1]
+    def _unwrapped(self, value: ir.Value) -> Form:
+        """A form whose sum is the value itself, since the unknown takes up what wrapping adds."""
+        form = self._form(value)
+        if not form.divisor or not self.integers.may_have_wrapped(value):
+            return form
+        # The tables have 64 bits.
+        half = 1 << min(value.type.width - 1, 62)
+        return Form(form.table, math.gcd(form.divisor, half), self._steps_run(form, half))
+
+    def _partly_known(self, op: Op) -> Form | None:
+        name = op.name.removeprefix("arith.")
+        forms = list(map(self._form if name in _MODULAR_OPS else self._unwrapped, op.operands))
+        a, b = forms[0], forms[-1]
         run, common = min(a.run, b.run), math.gcd(a.divisor, b.divisor)
         if name == "extsi" or (name == "extui" and self.integers.bounds(op.operands[0]).low >= 0):
             return a

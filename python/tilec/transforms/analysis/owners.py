@@ -32,7 +32,7 @@ def _values_of(leaf: ir.Value, threads: Table) -> Table | None:
     if home.name == "tile.thread_id":
         return threads
     trips = static_range(home) if home.name == "scf.for" and leaf == home.induction_variable else None
-    return np.array(trips) if trips else None
+    return np.array(trips) if trips and len(trips) <= _LARGEST_TABLE else None
 
 
 def _is_scalar(op: Op) -> bool:
