@@ -83,6 +83,39 @@ def test_no_block_barrier_stands_between_roles():
     assert_equal(result(compiled(hand_over), A, shape=(3, 128)), A.flip(1))
 
 
+@pytest.mark.parametrize("signal", ["every thread", "one thread", "named barrier"])
+@pytest.mark.parametrize("storers", [32, 128])
+def test_a_role_that_frees_a_tile_has_finished_storing_it(signal, storers):
+    tiles = T.Tensor((4, 64, 64), "float32")
+
+    @T.prim_func
+    def relay(A: tiles, B: tiles):
+        with T.Kernel(1, threads=128 + storers):
+            tile, tx = T.alloc_shared((64, 64), "float32"), T.get_thread_binding()
+            full, free = T.alloc_barrier(128), T.alloc_barrier(1 if signal == "one thread" else storers)
+            if tx < 128:
+                for k in T.serial(4):
+                    for i, j in T.Parallel(64, 64):
+                        tile[i, j] = A[k, i, j] * 2
+                    T.barrier_arrive(full)
+                    if signal == "named barrier":
+                        T.sync_threads(5, 128 + storers)
+                    else:
+                        T.barrier_wait(free, k % 2)
+            else:
+                for k in T.serial(4):
+                    T.barrier_wait(full, k % 2)
+                    T.copy(tile, B[k, :, :])
+                    if signal == "named barrier":
+                        T.sync_threads(5, 128 + storers)
+                    elif signal == "every thread" or tx == 127 + storers:
+                        T.barrier_arrive(free)
+
+    A, kernel = random((4, 64, 64)), compiled(relay)
+    assert "bulk.tensor" in kernel.asm["ptx"]
+    assert_equal(result(kernel, A, shape=A.shape), A * 2)
+
+
 @pytest.mark.parametrize("loaded", [False, True])
 def test_an_exchange_among_some_threads(loaded):
     @T.prim_func

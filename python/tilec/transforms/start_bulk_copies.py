@@ -1,7 +1,8 @@
 """Turns the bulk copies that no producer took into asynchronous ones.
 
 A load is waited for at once. A store is left in flight where nothing in the kernel can tell, and
-`tile-insert-barriers` waits for it before its source is overwritten.
+`tile-insert-barriers` waits for it before its source is overwritten. That pass does not order roles, so a source that
+another role writes is waited for here.
 """
 
 from __future__ import annotations
@@ -10,10 +11,11 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.ir import control
 from tilec.ir import scalars as s
-from tilec.ir.structure import Op, walk
+from tilec.ir.structure import Op, enclosing, is_inside, walk
 from tilec.ir.windows import root_of, scope_of
 from tilec.target import Target
 
+from .analysis.effects import EXPLICIT_SYNC_OPS, accesses_in
 from .passes import kernel_pass
 from .select_copies import WARP_PRIVATE, store_refusal
 from .specialize_warps import new_counter, new_mbarriers
@@ -35,10 +37,18 @@ def start_bulk_copies(kernel: Op, target: Target) -> None:
                 options = {"combiner": copy.combiner, "eviction_policy": copy.eviction_policy, "group": group}
                 tile.BulkCopyOp(copy.source, copy.destination, **options)
                 tile.CopyCommitOp(bulk=True)
-                if must_finish:
-                    tile.CopyWaitOp(0, [], bulk=True)
+                if must_finish or _is_rewritten_by_others(kernel, copy):
+                    tile.CopyWaitOp(0, [], bulk=True, source_only=not must_finish)
                     tile.BarrierOp()
         copy.erase()
+
+
+def _is_rewritten_by_others(kernel: Op, store: Op) -> bool:
+    """Whether any signal of the role that stores may tell another role that the source is free."""
+    role, source = enclosing(store, "tile.threads"), root_of(store.source)
+    if role is None or not walk(role, *EXPLICIT_SYNC_OPS):
+        return False
+    return any(a.writes and a.root == source and not is_inside(a.op, role) for a in accesses_in(kernel, "shared"))
 
 
 def _load(kernel: Op, copy: Op) -> None:
