@@ -14,11 +14,12 @@ func.func @packed_and_widened(%clear: i1) {
     // CHECK: tile.store %{{.*}}, %[[WIDE]]
     // CHECK-COUNT-24: vector.shuffle
     // CHECK-COUNT-8: tile.store %{{.*}}, %[[PANEL]]{{.*}} vector<8xf32>
-    // CHECK-COUNT-3: arith.select %arg0
     // CHECK: scf.for {{.*}} -> (vector<8xf32>, vector<8xf32>, vector<8xf32>)
     // CHECK-NEXT: arith.constant
     // CHECK-NEXT: tile.load %[[PANEL]]{{.*}} -> vector<8xf32>
     // CHECK-COUNT-3: vector.broadcast
+    // CHECK: scf.yield
+    // CHECK-COUNT-3: arith.select %arg0
     // CHECK-NOT: tile.gemm
     tile.gemm %a, %b into %c clear %clear {transpose_b}
         : !tile.buffer<3x16xf16, shared>, !tile.buffer<8x16xf16, shared> into !tile.buffer<3x8xf32, fragment>

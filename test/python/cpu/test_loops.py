@@ -107,6 +107,26 @@ def test_the_register_block_of_each_kind_of_processor(vector_bytes, registers, m
     _product((15, 90, 12), "float32", "float32", False, True)
 
 
+def test_a_loop_of_gemms_rounds_as_a_sum_of_short_sums():
+    tile, trips = 64, 128
+
+    def body(A, B, C):
+        left, right = T.alloc_shared((16, tile), "float32"), T.alloc_shared((tile, 32), "float32")
+        acc = T.alloc_fragment((16, 32), "float32")
+        T.clear(acc)
+        for k in T.serial(trips):
+            T.copy(A[0, k * tile], left)
+            T.copy(B[k * tile, 0], right)
+            T.gemm(left, right, acc)
+        T.copy(acc, C)
+
+    A, B, C = random((16, tile * trips)), random((tile * trips, 32)), poisoned((16, 32), "float32")
+    run(body, A, B, C)
+    exact = A.double() @ B.double()
+    # Roundings add up as a random walk, which one long sum would take for tile * trips steps.
+    assert (C - exact).norm() <= (tile + trips) ** 0.5 * 2**-24 * exact.norm()
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
 @pytest.mark.parametrize("dim", [0, 1, 2])
 def test_reductions_along_each_axis(dtype, dim):

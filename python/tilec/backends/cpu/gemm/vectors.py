@@ -1,7 +1,7 @@
 """A gemm as outer products on a block of vector registers.
 
 B is packed one panel of columns at a time, converted and with K outermost, so that a panel stays in the nearest cache
-while every row of A passes over it. A few rows of C, each a panel wide, stay in registers for the whole of K.
+while every row of A passes over it. A few rows of the product, each a panel wide, stay in registers for all of K.
 """
 
 from __future__ import annotations
@@ -112,9 +112,8 @@ def _packed(gemm: Gemm, wide: str, column: s.Int, width: int) -> ir.Value:
 def _multiply(gemm: Gemm, a: Operand, panel: ir.Value, starts: list[list[s.Int]], width: int) -> None:
     """Adds the product of A and a panel to the runs of C that begin at `starts`."""
     c, result, wide = gemm.c, gemm.c.type.element, a.element
-    sums = [s.convert(control.load(c.buffer, c.at(start), width), result, wide) for start in starts]
-    if gemm.op.clear is not None:
-        sums = [arith.select(gemm.op.clear, s.constant(0, each.type), each) for each in sums]
+    # C joins at the end. Starting from it would chain a whole loop of gemms into one sum, whose error grows with K.
+    zero = s.constant(0, f"vector<{width}x{wide}>" if width > 1 else wide)
 
     def step(k: ir.Value, sums: list[ir.Value]) -> list[ir.Value]:
         right, new = control.load(panel, [k, 0], width), []
@@ -124,5 +123,8 @@ def _multiply(gemm: Gemm, a: Operand, panel: ir.Value, starts: list[list[s.Int]]
             new.append(s.combine("add", wide, total, (arith.mulf if is_float(wide) else arith.muli)(left, right)))
         return new
 
-    for start, total in zip(starts, carrying(range(gemm.k), sums, step, unroll=2)):
-        control.store(s.convert(total, wide, result), c.buffer, c.at(start))
+    for start, product in zip(starts, carrying(range(gemm.k), [zero] * len(starts), step, unroll=2)):
+        before = s.convert(control.load(c.buffer, c.at(start), width), result, wide)
+        if gemm.op.clear is not None:
+            before = arith.select(gemm.op.clear, zero, before)
+        control.store(s.convert(s.combine("add", wide, before, product), wide, result), c.buffer, c.at(start))
