@@ -11,7 +11,7 @@ from tilec._mlir.dialects import arith, vector
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.structure import kernel_of
-from tilec.ir.types import BufferType, bits_of, is_float
+from tilec.ir.types import BufferType, bits_of, is_float, parse_type
 from tilec.ir.windows import window_of
 from tilec.layout.layout import TileLayout
 from tilec.transforms.analysis.gemms import Gemm, GemmImplementation, Operand
@@ -113,7 +113,7 @@ def _multiply(gemm: Gemm, a: Operand, panel: ir.Value, starts: list[list[s.Int]]
     """Adds the product of A and a panel to the runs of C that begin at `starts`."""
     c, result, wide = gemm.c, gemm.c.type.element, a.element
     # C joins at the end. Starting from it would chain a whole loop of gemms into one sum, whose error grows with K.
-    zero = s.constant(0, f"vector<{width}x{wide}>" if width > 1 else wide)
+    zero = s.constant(0, parse_type(wide, width))
 
     def step(k: ir.Value, sums: list[ir.Value]) -> list[ir.Value]:
         right, new = control.load(panel, [k, 0], width), []
