@@ -119,3 +119,7 @@ def assert_agreement(from_gpu, from_simulator, exact, sums_fp8=False):
         equal_nan=True,
         msg=lambda details: f"the GPU and the simulator disagree: {details}",
     )
+
+
+def assert_equal(got, wanted):
+    torch.testing.assert_close(got, wanted.to(got.dtype), rtol=0, atol=0, equal_nan=True)

@@ -5,7 +5,7 @@ import torch
 
 import tilec
 import tilec.language as T
-from harness import poisoned, random, run
+from harness import assert_equal, poisoned, random, run
 
 ROW = T.Tensor((128,), "float32")
 
@@ -18,10 +18,6 @@ def result(kernel, *inputs, shape=(128,), dtype="float32"):
     output = poisoned(shape, dtype)
     run(kernel, *inputs, output)
     return output
-
-
-def assert_equal(got, wanted):
-    torch.testing.assert_close(got, wanted.to(got.dtype), rtol=0, atol=0, equal_nan=True)
 
 
 def barriers(kernel):

@@ -5,15 +5,11 @@ import torch
 
 import tilec
 import tilec.language as T
-from harness import poisoned, random, run
+from harness import assert_equal, poisoned, random, run
 from runtime.programs import needs_cpu_backend
 
 INT_MAX = 2**31 - 1
 TILE = T.Tensor((128, 128), "float16")
-
-
-def assert_equal(got, wanted):
-    torch.testing.assert_close(got, wanted.to(got.dtype), rtol=0, atol=0, equal_nan=True)
 
 
 def square_and_product():

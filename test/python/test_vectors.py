@@ -7,7 +7,7 @@ import torch
 
 import tilec
 import tilec.language as T
-from harness import poisoned, random, run
+from harness import assert_equal, poisoned, random, run
 
 
 def compiled(function):
@@ -18,10 +18,6 @@ def widths(kernel, instruction):
     """The bytes that each global `ld` or `st` moves."""
     found = re.findall(rf"\b{instruction}\.global(?:\.nc)?(?:\.v(\d))?\.[a-z](\d+)", kernel.asm["ptx"])
     return {int(lanes or 1) * int(bits) // 8 for lanes, bits in found}
-
-
-def assert_equal(got, wanted):
-    torch.testing.assert_close(got, wanted.to(got.dtype), rtol=0, atol=0, equal_nan=True)
 
 
 def copy_kernel(shape, source, destination, tile=None):
