@@ -17,6 +17,7 @@
 // CHECK: llvm.call @k.block(
 // CHECK: llvm.func internal @k.block(
 // CHECK-SAME: llvm.dereferenceable = 4096 : i64, llvm.noalias
+// CHECK-SAME: "prefer-vector-width"
 // CHECK-NOT: llvm.alloca
 // CHECK-NOT: llvm.call @tilec.fail
 // CHECK: llvm.return %{{.*}} : i32

@@ -8,7 +8,7 @@ func.func @guarded(%p: !tile.ptr, %n: i32, %start: i32, %x: f32) {
     // CHECK: scf.for %[[I:[a-z0-9]+]] = %c0_i32 to %c4_i32
     // CHECK: scf.for %{{.*}} = %c0_i32 to %[[STRETCH:[0-9]+]]
     // CHECK: tile.store %arg3, %{{.*}}[%[[I]], %{{[0-9]+}}] if %true
-    // CHECK-NEXT: tile.vectorize
+    // CHECK-NEXT: loop_annotation
     // CHECK: scf.for %{{.*}} = %[[STRETCH]] to %c128_i32
     // CHECK: tile.store %arg3, %{{.*}}[%[[I]], %{{[0-9]+}}] if %{{[0-9]+}}
     tile.parallel (%i, %j) in [4, 128] {

@@ -1,5 +1,6 @@
 """Parallel loops, gemms and reductions as vector code, and the scalar paths beside them."""
 
+import functools
 import re
 
 import pytest
@@ -139,3 +140,51 @@ def test_reductions_along_each_axis(dtype, dim):
     run(body, A, Sums, Largest)
     torch.testing.assert_close(Sums, A.sum(dim, dtype=A.dtype))
     assert_equal(Largest, A.amax(dim))
+
+
+@pytest.mark.parametrize("name", ["max", "min"])
+def test_an_extreme_of_a_long_row_skips_nan(name):
+    def body(A, Out):
+        getattr(T, f"reduce_{name}")(A, Out, dim=1)
+
+    A, Out = random((5, 700)), poisoned(5)
+    A[0, 200::3], A[1, :500], A[2], A[3] = torch.nan, torch.nan, torch.nan, -torch.inf
+    run(body, A, Out)
+    assert_equal(Out, functools.reduce(getattr(torch, f"f{name}"), A.T))
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_loops_are_joined_only_if_they_meet_in_place(shift):
+    def body(A, Out):
+        tile = T.alloc_shared((3, 257), T.float32)
+        T.clear(tile)
+        for i, j in T.Parallel(3, 256):
+            tile[i, j] = A[i, j] * 2
+        for i, j in T.Parallel(3, 256):
+            Out[i, j] = tile[i, j + shift] + 1
+
+    A, Out = random((3, 256)), poisoned((3, 256))
+    run(body, A, Out)
+    assert_equal(Out, torch.nn.functional.pad(A, (-shift, shift)) * 2 + 1)
+
+
+@pytest.mark.parametrize(("dtype", "flip_b"), [("float32", False), ("float32", True), ("bfloat16", False)])
+@pytest.mark.parametrize("overwrites", [False, True])
+def test_a_gemm_that_copies_its_own_strips_sees_the_tile_as_it_was_loaded(dtype, flip_b, overwrites):
+    def body(A, B, C):
+        left, right = T.alloc_shared((20, 24), dtype), T.alloc_shared((40, 24) if flip_b else (24, 40), dtype)
+        acc = T.alloc_fragment((20, 40), T.float32)
+        T.clear(acc)
+        for k in T.serial(2):
+            T.copy(A[:, 1, k * 24 : k * 24 + 24], left)
+            T.copy(B[0, k * 24] if flip_b else B[k * 24, 0], right)
+            if overwrites:
+                T.clear(A[:, 1, k * 24 : k * 24 + 24])
+            T.gemm(left, right, acc, transpose_B=flip_b)
+        T.copy(acc, C)
+
+    A, B, C = random((20, 2, 43), dtype), random((43, 35), dtype), poisoned((20, 40))
+    expected = torch.nn.functional.pad(A[:, 1].double() @ B.double(), (0, 5))
+    kernel = run(body, A, B.T.contiguous() if flip_b else B, C)
+    torch.testing.assert_close(C, expected.float())
+    assert "llvm.prefetch" in kernel.asm["llir"]

@@ -20,10 +20,10 @@ from tilec.transforms.lower.outline_kernels import LAUNCH, launches_of, refuse_l
 from tilec.transforms.passes import module_pass
 
 from .functions import FAIL, set_signature
+from .host import CACHE_LINE, processor
 
 # What is no larger stays on the stack, where LLVM can turn it into registers.
 _LARGEST_ON_STACK = 256
-_CACHE_LINE = 64
 
 
 def _offset(pointer: ir.Value, bytes_: int) -> ir.Value:
@@ -50,12 +50,12 @@ def _take_tiles(function: Op) -> list[int]:
         element = ir.TypeAttr(op.attributes["elem_type"]).value
         size = get_attr(definer(op.operands[0]), "value") * getattr(element, "width", 0) // 8
         if size > _LARGEST_ON_STACK:
-            attributes = {"llvm.noalias": ir.UnitAttr.get(), "llvm.align": int_attr(_CACHE_LINE)}
+            attributes = {"llvm.noalias": ir.UnitAttr.get(), "llvm.align": int_attr(CACHE_LINE)}
             replace(
                 op, [_add_argument(function, op.result.type, attributes | {"llvm.dereferenceable": int_attr(size)})]
             )
             # The spare line keeps equal places of two tiles out of the same cache set.
-            offsets.append(offsets[-1] + size + -size % _CACHE_LINE + _CACHE_LINE)
+            offsets.append(offsets[-1] + size + -size % CACHE_LINE + CACHE_LINE)
     return offsets
 
 
@@ -84,6 +84,9 @@ def _build_entry(function: Op, plan: LaunchPlan) -> None:
     # Inlining would turn `noalias` into metadata, which LLVM makes less use of.
     set_attr(function, "no_inline", True)
     set_attr(function, LAUNCH, None)
+    # LLVM would use half of a Xeon's vector, and would call `memcpy` for each short row of a tile.
+    tuning = f'[["prefer-vector-width", "{8 * processor().vector_bytes}"], "no-builtins"]'
+    set_attr(function, "passthrough", ir.Attribute.parse(tuning))
 
     with ir.InsertionPoint(function):
         entry = llvm.LLVMFuncOp(plan.entry, ir.TypeAttr.get(ir.Type.parse("!llvm.func<i32 (ptr, ptr, ptr)>")))

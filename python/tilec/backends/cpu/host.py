@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from tilec.errors import CompileError
 
+CACHE_LINE = 64
+
 
 class Processor(NamedTuple):
     """In LLVM's names. Each feature begins with "+" or "-"."""

@@ -35,6 +35,7 @@ from .threads.drop_gpu_features import drop_gpu_features
 from .threads.loop_threads import loop_threads
 from .threads.privatize import privatize
 from .threads.simplify_control import simplify_control
+from .tiles.fuse_loops import fuse_loops
 from .tiles.guard_tiles import guard_tiles
 from .tiles.localize_tiles import localize_tiles
 from .tiles.lower_parallel import lower_parallel
@@ -75,6 +76,7 @@ PASSES = (
     CLEAN_UP,
     guard_bounds,
     guard_tiles,
+    fuse_loops,
     lower_parallel,
     # Convert to LLVM.
     lower_messages,

@@ -1,10 +1,9 @@
-"""Replaces each gemm by the loops of its implementation, which a parallel loop of one iteration runs once."""
+"""Replaces each gemm by the loops of its implementation."""
 
 from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec.analysis.gemms import Gemm, choose_implementation
-from tilec.ir import control
 from tilec.ir.diagnostics import PassError
 from tilec.ir.structure import Op, walk
 from tilec.target import Target
@@ -17,6 +16,6 @@ def lower_gemms(kernel: Op, target: Target) -> None:
     for op in walk(kernel, "tile.gemm"):
         if (implementation := choose_implementation(op, target)) is None:
             raise PassError(op, "'tile.gemm' has no instruction; run --tile-select-gemms first")
-        with ir.InsertionPoint(op), op.location, control.parallel([1]):
+        with ir.InsertionPoint(op), op.location:
             implementation.lower(Gemm.of(op))
         op.erase()

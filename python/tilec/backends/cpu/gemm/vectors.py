@@ -1,7 +1,8 @@
 """A gemm as outer products on a block of vector registers.
 
-B is packed one panel of columns at a time, converted and with K outermost, so that a panel stays in the nearest cache
-while every row of A passes over it. A few rows of the product, each a panel wide, stay in registers for all of K.
+B is packed into panels of columns, converted and with K outermost. A strip of a few rows of A then stays in the nearest
+cache while all the panels stream past it. Those rows of the product, a panel wide, stay in registers for all of K.
+A parallel loop of one iteration holds each piece of code, which the block thus runs once.
 """
 
 from __future__ import annotations
@@ -12,10 +13,11 @@ from tilec.analysis.gemms import Gemm, GemmImplementation, Operand
 from tilec.backends.cpu.tiles.loops import carrying, pieces, rolled
 from tilec.ir import control
 from tilec.ir import scalars as s
-from tilec.ir.structure import kernel_of
 from tilec.ir.types import BufferType, bits_of, is_float, parse_type
 from tilec.ir.windows import window_of
 from tilec.layout.layout import TileLayout
+
+from .strips import Strips, scratch
 
 _MOST_ROWS = 12
 # B is transposed in squares of this size, by shuffles.
@@ -59,70 +61,83 @@ class VectorGemm(GemmImplementation):
 
     def lower(self, gemm: Gemm) -> None:
         wide = _sum_type(gemm)
-        lanes = self._vector_bytes * 8 // bits_of(wide)
-        a = _widened(gemm, wide)
-        for column, width in pieces(gemm.n, lanes * self._registers // 8):
-            panel = _packed(gemm, wide, column, width)
-            # The registers hold the sums, a row of the panel, and an element of A.
-            vectors = -(-width // lanes)
-            for row, height in pieces(gemm.m, min((self._registers - vectors - 1) // vectors, _MOST_ROWS)):
-                _multiply(gemm, a, panel, [[s.add(row, i), column] for i in range(height)], width)
-
-
-def _scratch(gemm: Gemm, label: str, shape: tuple[int, int], element: str) -> ir.Value:
-    return control.allocate(kernel_of(gemm.op), label, BufferType(shape, element, "fragment"))
+        # Two vectors for each row make the fewest loads of B. Few rows need more, to hide the latency of a sum.
+        vectors = 2 if gemm.m > _MOST_ROWS // 2 else self._registers // 8
+        width = min(vectors * self._vector_bytes * 8 // bits_of(wide), gemm.n)
+        panels = _packed(gemm, wide, width)
+        strips = Strips(gemm, gemm.a.window) if gemm.a.k_major else None
+        # The registers hold the sums, a row of a panel, and an element of A.
+        for row, height in pieces(gemm.m, min((self._registers - vectors - 1) // vectors, _MOST_ROWS)):
+            a = Operand(strips.take(row, height), True) if strips else gemm.a
+            with control.parallel([1]):
+                a = a if strips and a.element == wide else _gathered(gemm, a, 0 if strips else row, height, wide)
+                for column, count in pieces(gemm.n, width):
+                    starts = [[s.add(row, i), column] for i in range(height)]
+                    _multiply(gemm, a, panels, s.div(column, width), starts, count)
+        if strips:
+            strips.finish()
 
 
 def _element(operand: Operand, x: s.Int, k: s.Int, wide: str, lanes: int = 1) -> ir.Value:
     return s.convert(control.load(operand.window.buffer, operand.at(x, k), lanes), operand.element, wide)
 
 
-def _widened(gemm: Gemm, wide: str) -> Operand:
-    """A in the type of the sums, since each of its elements is used once for each panel."""
-    a = gemm.a
-    if a.element == wide:
-        return a
-    rows, columns = a.window.shape[-2:]
-    copy = _scratch(gemm, f"{a.window.label}.wide", (rows, columns), wide)
-    with rolled(0, rows) as i, rolled(0, columns) as j:
-        control.store(_element(a, *((i, j) if a.k_major else (j, i)), wide), copy, [i, j])
+def _gathered(gemm: Gemm, a: Operand, row: s.Int, height: int, wide: str) -> Operand:
+    """Rows of A side by side and in the type of the sums, since each of their elements is used once for each panel."""
+    shape = (height, gemm.k) if a.k_major else (gemm.k, height)
+    copy = scratch(gemm, f"{a.window.label}.wide", shape, wide)
+    with rolled(0, shape[0]) as i, rolled(0, shape[1]) as j:
+        x, k = (i, j) if a.k_major else (j, i)
+        control.store(_element(a, s.add(row, x), k, wide), copy, [i, j])
     return Operand(window_of(copy), a.k_major)
 
 
-def _packed(gemm: Gemm, wide: str, column: s.Int, width: int) -> ir.Value:
-    b, panel = gemm.b, _scratch(gemm, f"{gemm.b.window.label}.panel", (gemm.k, width), wide)
-    by_vectors = _moves_as_vectors(b.window.type)
-    if by_vectors and not b.k_major:
-        with rolled(0, gemm.k) as k:
-            control.store(_element(b, column, k, wide, width), panel, [k, 0])
-        return panel
-    in_squares = gemm.k - gemm.k % _SQUARE if by_vectors and width % _SQUARE == 0 else 0
+def _packed(gemm: Gemm, wide: str, width: int) -> ir.Value:
+    # The spare row keeps equal places of the panels out of the same cache set.
+    panels = scratch(gemm, f"{gemm.b.window.label}.panels", (-(-gemm.n // width), gemm.k + 1, width), wide)
+    strips, k_major = Strips(gemm, gemm.b.window), gemm.b.k_major
+    for first, count in pieces(gemm.n, width) if k_major else pieces(gemm.k, _SQUARE):
+        b = Operand(strips.take(first, count), k_major)
+        with control.parallel([1]):
+            if k_major:
+                _pack_columns(b, panels, s.div(first, width), count, wide)
+                continue
+            with rolled(0, count) as k:
+                by_vectors = _moves_as_vectors(b.window.type)
+                for column, lanes in pieces(gemm.n, width if by_vectors else 1):
+                    place = [s.div(column, width), s.add(first, k), 0 if by_vectors else s.rem(column, width)]
+                    control.store(_element(b, column, k, wide, lanes), panels, place)
+    strips.finish()
+    return panels
+
+
+def _pack_columns(b: Operand, panels: ir.Value, panel: s.Int, width: int, wide: str) -> None:
+    in_squares = b.k - b.k % _SQUARE if _moves_as_vectors(b.window.type) and width % _SQUARE == 0 else 0
     if in_squares:
         with rolled(0, width, _SQUARE) as j, rolled(0, in_squares, _SQUARE) as k:
-            square = [_element(b, s.add(column, j, n), k, wide, _SQUARE) for n in range(_SQUARE)]
+            square = [_element(b, s.add(j, n), k, wide, _SQUARE) for n in range(_SQUARE)]
             for n, values in enumerate(_transposed(square)):
-                control.store(values, panel, [s.add(k, n), j])
-    if in_squares < gemm.k:
-        with rolled(in_squares, gemm.k) as k, rolled(0, width) as j:
-            control.store(_element(b, s.add(column, j), k, wide), panel, [k, j])
-    return panel
+                control.store(values, panels, [panel, s.add(k, n), j])
+    if in_squares < b.k:
+        with rolled(in_squares, b.k) as k, rolled(0, width) as j:
+            control.store(_element(b, j, k, wide), panels, [panel, k, j])
 
 
-def _multiply(gemm: Gemm, a: Operand, panel: ir.Value, starts: list[list[s.Int]], width: int) -> None:
-    """Adds the product of A and a panel to the runs of C that begin at `starts`."""
+def _multiply(gemm: Gemm, a: Operand, panels: ir.Value, panel: s.Int, starts: list[list[s.Int]], width: int) -> None:
+    """Adds the product of a strip of A and a panel to the runs of C that begin at `starts`."""
     c, result, wide = gemm.c, gemm.c.type.element, a.element
     # C joins at the end. Starting from it would chain a whole loop of gemms into one sum, whose error grows with K.
     zero = s.constant(0, parse_type(wide, width))
 
     def step(k: ir.Value, sums: list[ir.Value]) -> list[ir.Value]:
-        right, new = control.load(panel, [k, 0], width), []
-        for (row, _), total in zip(starts, sums):
+        right, new = control.load(panels, [panel, k, 0], width), []
+        for row, total in enumerate(sums):
             left = _element(a, row, k, wide)
             left = vector.broadcast(right.type, left) if width > 1 else left
             new.append(s.combine("add", wide, total, (arith.mulf if is_float(wide) else arith.muli)(left, right)))
         return new
 
-    for start, product in zip(starts, carrying(range(gemm.k), [zero] * len(starts), step, unroll=2)):
+    for start, product in zip(starts, carrying(range(gemm.k), [zero] * len(starts), step, unroll=4)):
         before = s.convert(control.load(c.buffer, c.at(start), width), result, wide)
         if gemm.op.clear is not None:
             before = arith.select(gemm.op.clear, zero, before)

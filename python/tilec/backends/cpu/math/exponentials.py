@@ -10,8 +10,8 @@ from tilec.ir.types import parse_type
 from tilec.transforms.math.reals import Real
 
 _MANTISSA, _BIAS = 23, 127
-# Adding this leaves a number's nearest integer in the low bits.
-_ROUNDER, _ROUNDER_BITS = 1.5 * 2**_MANTISSA, 0x4B400000
+# Adding this leaves a number's nearest integer in the low bits, with the bias of two exponents.
+_ROUNDER = 1.5 * 2**_MANTISSA + 2 * _BIAS
 _ROOT_OF_HALF_BITS = 0x3F3504F3
 # The logarithm of 2 in two parts. The first has so few bits that its product with an exponent is exact.
 _LN_2_HIGH = 355 / 512
@@ -39,11 +39,9 @@ def _power(x: Real, log2_of_base: float) -> Real:
     else:
         result = whole.fma(-_LN_2_LOW, whole.fma(-_LN_2_HIGH, x)).series(lambda k: 1 / math.factorial(k), 0.35)
     # Two factors reach the subnormals and infinity, which one exponent field cannot.
-    exponent = s.sub(_bits(shifted), _ROUNDER_BITS)
-    half = arith.shrsi(exponent, s.constant(1))
-    for part in (half, s.sub(exponent, half)):
-        result = result * _from_bits(s.shift_left(s.add(part, _BIAS), _MANTISSA))
-    return result.unless(vanishes, 0)
+    half = s.shift_left(s.shift_right(_bits(shifted), 1), _MANTISSA)
+    rest = s.sub(s.shift_left(_bits(shifted), _MANTISSA), half)
+    return (result * _from_bits(half) * _from_bits(rest)).unless(vanishes, 0)
 
 
 def exp(x: Real) -> Real:

@@ -13,22 +13,12 @@ from tilec.ir.structure import Op, at_start, body_of, enclosing, replace, walk
 from tilec.ir.types import lanes_of, parse_type, scalar_name
 from tilec.target import Target
 from tilec.transforms.builders.pointers import declare
-from tilec.transforms.math import elementary
 from tilec.transforms.math.by_lanes import by_lanes, from_lanes, lanes
 from tilec.transforms.math.reals import Real
 from tilec.transforms.passes import module_pass
 
-from . import exponentials
+from .functions import DERIVED, LIBRARY, PRIMARY
 
-_LIBRARY = {
-    **{f"math.{name}": name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt")},
-    **{f"math.{name}": name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "erf", "erfc", "atan2")},
-    **{f"math.{name}": name for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
-    "math.powf": "pow",
-}
-# A call would keep a loop scalar, so the functions that networks use are inline. The first are made of the second.
-_DERIVED = {f"math.{name}": getattr(elementary, name) for name in ("tanh", "erf", "expm1", "log1p")}
-_PRIMARY = {f"math.{name}": getattr(exponentials, name) for name in ("exp", "exp2", "log", "log2")}
 # The numbers of `llvm.set.rounding`.
 _ROUNDINGS = {"rz": 0, "rn": 1, "ru": 2, "rd": 3}
 _BASIC: dict[str, Callable[..., ir.Value]] = {
@@ -78,7 +68,7 @@ def _lower(op: Op) -> ir.Value:
     if op.name == "tile.math":
         function, rounding = op.function.value, get_attr(op, "rounding")
         return _from_library(op, function) if rounding is None else _rounded(op, _BASIC[function], rounding)
-    return _from_library(op, _LIBRARY[op.name])
+    return _from_library(op, LIBRARY[op.name])
 
 
 @module_pass("tile-cpu-math")
@@ -88,8 +78,8 @@ def lower_math(module: Op, target: Target) -> None:
     for op in walk(module, "arith.addf", "arith.subf", "arith.mulf"):
         if (function := enclosing(op, "llvm.func")) is None or UNFUSED not in function.attributes:
             op.attributes["fastmath"] = fusable
-    _inline(module, _DERIVED)
-    _inline(module, _PRIMARY)
-    for op in walk(module, *_LIBRARY, "tile.math"):
+    _inline(module, DERIVED)
+    _inline(module, PRIMARY)
+    for op in walk(module, *LIBRARY, "tile.math"):
         with ir.InsertionPoint(op), op.location:
             replace(op, [_lower(op)])

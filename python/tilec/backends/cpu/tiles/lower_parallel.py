@@ -9,12 +9,15 @@ A guard would keep most loops scalar too, so the innermost is cut where the guar
 from __future__ import annotations
 
 import functools
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from tilec._mlir import ir
 from tilec.analysis.effects import ELEMENT_OPS
 from tilec.analysis.linear import Slopes
 from tilec.analysis.threads.exchanges import terms_of
+from tilec.backends.cpu.host import processor
+from tilec.backends.cpu.math.functions import calls_library, is_inlined
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, set_attr
@@ -28,6 +31,8 @@ from .loops import rolled
 # A shorter loop fills no vector, and is better unrolled.
 _FEWEST_TO_VECTORIZE = 4
 _STAY_SCALAR = "#llvm.loop_annotation<vectorize = <disable = true>, unroll = <disable = true>>"
+_INTERLEAVED = "#llvm.loop_annotation<interleave = <count = {} : i32>, unroll = <disable = true>>"
+_MOST_CHAINS = 4
 
 
 class _Trends:
@@ -80,6 +85,22 @@ def _copy_body(loop: Op, mapping: dict[ir.Value, ir.Value], guards: list[ir.Valu
                 new.result.replace_all_uses_with(true)
 
 
+@contextmanager
+def _along_row(loop: Op, count: s.Int, extent: int) -> Iterator[ir.Value]:
+    """Several vectors in a trip hide the latency of a polynomial, and the counting of a plain move."""
+    chains = min(_MOST_CHAINS, extent * 4 // processor().vector_bytes)
+    ops = walk(loop)
+    gains = any(map(is_inlined, ops)) or len(walk(loop, *ELEMENT_OPS)) <= 2
+    if chains < 2 or not gains or any(map(calls_library, ops)):
+        with rolled(0, count) as index:
+            yield index
+        return
+    with control.loop(0, count) as index:
+        annotation = _INTERLEAVED.format(1 << chains.bit_length() - 1)
+        set_attr(home_of(index), "loop_annotation", ir.Attribute.parse(annotation))
+        yield index
+
+
 def _lower(loop: Op) -> None:
     extents = dict(zip(body_of(loop).arguments, loop.extents))
     row = dict.fromkeys(extents, s.constant(0))
@@ -94,7 +115,7 @@ def _lower(loop: Op) -> None:
         trends = _Trends(loop, inner)
         guards, are_bounds = _guards(loop, trends)
         count = _stretch(loop, guards, trends, row, extent)
-        with rolled(0, count) as index:
+        with _along_row(loop, count, extent) as index:
             _copy_body(loop, row | {inner: index}, guards)
         if guards:
             with control.loop(count, extent) as index:

@@ -6,10 +6,12 @@ Floats of fewer than 32 bits are combined in float32, since a long chain of sums
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import tile, vector
+from tilec._mlir.dialects import arith, tile, vector
 from tilec.backends.cpu.host import processor
 from tilec.ir import control
 from tilec.ir import scalars as s
@@ -24,6 +26,11 @@ from .loops import carrying, rolled
 
 # Independent chains, which hide the latency of an addition.
 _CHAINS = 4
+_BEATS = {"max": arith.CmpFPredicate.OGT, "min": arith.CmpFPredicate.OLT}
+# Fewer steps do not repay a test for NaN.
+_FEWEST_TO_COMPARE = 3
+
+_Combine = Callable[[ir.Value, ir.Value], ir.Value]
 
 
 class _Reduction:
@@ -47,18 +54,32 @@ class _Reduction:
     def _combine(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return s.combine(self.combiner, self.wide, a, b)
 
-    def _fold(self, total: ir.Value, row: ir.Value, positions: range) -> ir.Value:
+    def _fold(self, total: ir.Value, row: ir.Value, positions: range, combine: _Combine | None = None) -> ir.Value:
         def step(position: ir.Value, totals: list[ir.Value]) -> list[ir.Value]:
-            return [self._combine(totals[0], self._load(row, position, 0, lanes=positions.step))]
+            return [(combine or self._combine)(totals[0], self._load(row, position, 0, lanes=positions.step))]
 
         return carrying(positions, [total], step)[0]
+
+    def _vectors(self, row: ir.Value, stop: int, lanes: int) -> ir.Value:
+        """On x86 a maximum that skips NaN takes three instructions, and only one if the total so far is a number."""
+        first, positions = self._load(row, 0, 0, lanes=lanes), range(lanes, stop, lanes)
+        if not is_float(self.wide) or self.combiner not in _BEATS or lanes == 1 or len(positions) < _FEWEST_TO_COMPARE:
+            return self._fold(first, row, positions)
+
+        def better(total: ir.Value, value: ir.Value) -> ir.Value:
+            return arith.select(arith.cmpf(_BEATS[self.combiner], value, total), value, total)
+
+        is_nan = arith.cmpf(arith.CmpFPredicate.UNO, first, first)
+        has_nan = vector.reduction(is_nan.type.element_type, vector.CombiningKind.OR, is_nan)
+        exact, quick = (functools.partial(self._fold, first, row, positions, each) for each in (None, better))
+        return control.either(has_nan, exact, quick, first.type)
 
     def along_row(self, row: ir.Value) -> None:
         lanes = min(_CHAINS * processor().vector_bytes * 8 // bits_of(self.wide), 1 << self.length.bit_length() - 1)
         if bits_of(self.element) < 8 or self.element == "i1":
             lanes = 1
         whole = self.length - self.length % lanes
-        total = self._fold(self._load(row, 0, 0, lanes=lanes), row, range(lanes, whole, lanes))
+        total = self._vectors(row, whole, lanes)
         while (half := lanes_of(total) // 2) > 1:
             total = self._combine(*(vector.shuffle(total, total, list(range(n, n + half))) for n in (0, half)))
         if lanes > 1:
