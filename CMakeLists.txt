@@ -80,6 +80,7 @@ declare_mlir_python_sources(TilePython)
 declare_mlir_dialect_python_bindings(
   ADD_TO_PARENT TilePython ROOT_DIR "${CMAKE_SOURCE_DIR}" DIALECT_NAME tile
   TD_FILE dialects/Tile.td SOURCES dialects/tile.py)
+declare_mlir_python_extension(TilePython.IR ADD_TO_PARENT TilePython MODULE_NAME _tilec_ir SOURCES lib/IRModule.cpp)
 
 set(tilec_python_sources TilePython MLIRPythonSources.Core)
 foreach(dialect arith builtin func llvm nvvm rocdl scf vector)
@@ -107,21 +108,6 @@ target_link_options(TilecMLIR PRIVATE LINKER:--exclude-libs,ALL "LINKER:--versio
 set_property(TARGET TilecMLIR PROPERTY VERSION)
 set_property(TARGET TilecMLIR PROPERTY SOVERSION)
 
-add_mlir_python_modules(tilec
-  ROOT_PREFIX "${tilec_staging}" INSTALL_PREFIX tilec/_mlir
-  DECLARED_SOURCES ${tilec_python_sources} COMMON_CAPI_LINK_LIBS TilecMLIR)
-
-pybind11_add_module(_tilec NO_EXTRAS lib/CompilerModule.cpp)
-target_link_libraries(_tilec PRIVATE TilecMLIR)
-set_target_properties(_tilec PROPERTIES INSTALL_RPATH "$ORIGIN")
-install(TARGETS _tilec COMPONENT tilec LIBRARY DESTINATION tilec/_mlir/_mlir_libs)
-
-pybind11_add_module(_launch NO_EXTRAS lib/LaunchModule.cpp)
-target_compile_options(_launch PRIVATE -O2)
-# Otherwise pybind11 checks for the GIL whenever it counts a reference.
-target_compile_definitions(_launch PRIVATE NDEBUG)
-install(TARGETS _launch COMPONENT tilec LIBRARY DESTINATION tilec)
-
 if(TILEC_CPU_BACKEND)
   set_property(SOURCE lib/Emit.cpp APPEND PROPERTY COMPILE_DEFINITIONS TILEC_CPU_BACKEND)
   foreach(part CodeGen AsmParser Desc Info)
@@ -133,3 +119,19 @@ if(TILEC_CPU_BACKEND)
   target_link_options(_host PRIVATE LINKER:--exclude-libs,ALL)
   install(TARGETS _host COMPONENT tilec LIBRARY DESTINATION tilec)
 endif()
+
+# What follows uses only MLIR's C interface. With assertions, the bindings check for the GIL whenever they count a reference.
+add_compile_options(-DNDEBUG)
+
+add_mlir_python_modules(tilec
+  ROOT_PREFIX "${tilec_staging}" INSTALL_PREFIX tilec/_mlir
+  DECLARED_SOURCES ${tilec_python_sources} COMMON_CAPI_LINK_LIBS TilecMLIR)
+
+pybind11_add_module(_tilec NO_EXTRAS lib/CompilerModule.cpp)
+target_link_libraries(_tilec PRIVATE TilecMLIR)
+set_target_properties(_tilec PROPERTIES INSTALL_RPATH "$ORIGIN")
+install(TARGETS _tilec COMPONENT tilec LIBRARY DESTINATION tilec/_mlir/_mlir_libs)
+
+pybind11_add_module(_launch NO_EXTRAS lib/LaunchModule.cpp)
+target_compile_options(_launch PRIVATE -O2)
+install(TARGETS _launch COMPONENT tilec LIBRARY DESTINATION tilec)

@@ -7,25 +7,9 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include <algorithm>
-#include <unordered_map>
-#include <unordered_set>
-
 namespace py = pybind11;
 
 static py::object capsuleOf(py::handle object) { return object.attr(MLIR_PYTHON_CAPI_PTR_ATTR); }
-
-static PyObject *addressOf(PyObject *, PyObject *operation) {
-  static PyObject *name = PyUnicode_InternFromString(MLIR_PYTHON_CAPI_PTR_ATTR);
-  auto capsule = py::reinterpret_steal<py::object>(PyObject_GetAttr(operation, name));
-  return capsule ? PyLong_FromVoidPtr(mlirPythonCapsuleToOperation(capsule.ptr()).ptr) : nullptr;
-}
-
-/// No names stand for all.
-static bool isNamed(MlirOperation operation, const std::vector<std::string> &names) {
-  MlirStringRef name = mlirIdentifierStr(mlirOperationGetName(operation));
-  return names.empty() || std::find(names.begin(), names.end(), std::string_view(name.data, name.length)) != names.end();
-}
 
 static void append(MlirStringRef part, void *into) { static_cast<std::string *>(into)->append(part.data, part.length); }
 
@@ -69,90 +53,6 @@ PYBIND11_MODULE(_tilec, module) {
 
   module.def("load_dialects",
              [](py::handle context) { tilecLoadDialects(mlirPythonCapsuleToContext(capsuleOf(context).ptr())); });
-
-  // A method of plain CPython, since passes hash an op more often than they do anything else.
-  static PyMethodDef hash{"__hash__", addressOf, METH_O, nullptr};
-  auto function = py::reinterpret_steal<py::object>(PyCFunction_New(&hash, nullptr));
-  module.attr("hash_of_address") = py::reinterpret_steal<py::object>(PyInstanceMethod_New(function.ptr()));
-
-  module.def("users_named", [](py::handle value, const std::vector<std::string> &names) {
-    std::unordered_set<const void *> seen;
-    py::list capsules;
-    for (MlirOpOperand use = mlirValueGetFirstUse(mlirPythonCapsuleToValue(capsuleOf(value).ptr()));
-         !mlirOpOperandIsNull(use); use = mlirOpOperandGetNextUse(use))
-      if (MlirOperation user = mlirOpOperandGetOwner(use); isNamed(user, names) && seen.insert(user.ptr).second)
-        capsules.append(py::reinterpret_steal<py::object>(mlirPythonOperationToCapsule(user)));
-    return capsules;
-  });
-
-  module.def("operations_named", [](py::handle root, const std::vector<std::string> &names) {
-    struct Search {
-      const std::vector<std::string> &names;
-      std::vector<MlirOperation> found;
-    } search{names, {}};
-    auto visit = [](MlirOperation operation, void *state) {
-      auto &search = *static_cast<Search *>(state);
-      if (isNamed(operation, search.names))
-        search.found.push_back(operation);
-      return MlirWalkResultAdvance;
-    };
-    mlirOperationWalk(mlirPythonCapsuleToOperation(capsuleOf(root).ptr()), visit, &search, MlirWalkPreOrder);
-    py::list capsules;
-    for (MlirOperation operation : search.found)
-      capsules.append(py::reinterpret_steal<py::object>(mlirPythonOperationToCapsule(operation)));
-    return capsules;
-  });
-
-  module.def("captured_by", [](py::handle root) {
-    struct Search {
-      // The values that have been found, or that are defined inside.
-      std::unordered_set<const void *> seen;
-      py::list found;
-    } search;
-    auto visit = [](MlirOperation operation, void *state) {
-      auto &search = *static_cast<Search *>(state);
-      for (intptr_t n = 0; n < mlirOperationGetNumOperands(operation); ++n) {
-        MlirValue value = mlirOperationGetOperand(operation, n);
-        if (search.seen.insert(value.ptr).second)
-          search.found.append(py::reinterpret_steal<py::object>(mlirPythonValueToCapsule(value)));
-      }
-      for (intptr_t n = 0; n < mlirOperationGetNumResults(operation); ++n)
-        search.seen.insert(mlirOperationGetResult(operation, n).ptr);
-      for (intptr_t r = 0; r < mlirOperationGetNumRegions(operation); ++r)
-        for (MlirBlock block = mlirRegionGetFirstBlock(mlirOperationGetRegion(operation, r)); !mlirBlockIsNull(block);
-             block = mlirBlockGetNextInRegion(block))
-          for (intptr_t n = 0; n < mlirBlockGetNumArguments(block); ++n)
-            search.seen.insert(mlirBlockGetArgument(block, n).ptr);
-      return MlirWalkResultAdvance;
-    };
-    mlirOperationWalk(mlirPythonCapsuleToOperation(capsuleOf(root).ptr()), visit, &search, MlirWalkPreOrder);
-    return search.found;
-  });
-
-  module.def("substitute", [](py::handle root, py::iterable pairs) {
-    std::unordered_map<const void *, MlirValue> mapping;
-    auto valueOf = [](py::handle value) { return mlirPythonCapsuleToValue(capsuleOf(value).ptr()); };
-    for (py::handle pair : pairs)
-      mapping[valueOf(pair[py::int_(0)]).ptr] = valueOf(pair[py::int_(1)]);
-    auto visit = [](MlirOperation operation, void *state) {
-      auto &known = *static_cast<decltype(mapping) *>(state);
-      for (intptr_t n = 0; n < mlirOperationGetNumOperands(operation); ++n)
-        if (auto found = known.find(mlirOperationGetOperand(operation, n).ptr); found != known.end())
-          mlirOperationSetOperand(operation, n, found->second);
-      return MlirWalkResultAdvance;
-    };
-    mlirOperationWalk(mlirPythonCapsuleToOperation(capsuleOf(root).ptr()), visit, &mapping, MlirWalkPreOrder);
-  });
-
-  module.def("effects_in", [](py::handle root) {
-    py::list effects;
-    auto receive = [](MlirOperation operation, intptr_t operand, bool reads, bool writes, void *into) {
-      auto capsule = py::reinterpret_steal<py::object>(mlirPythonOperationToCapsule(operation));
-      static_cast<py::list *>(into)->append(py::make_tuple(capsule, operand, reads, writes));
-    };
-    tilecEffectsIn(mlirPythonCapsuleToOperation(capsuleOf(root).ptr()), receive, &effects);
-    return effects;
-  });
 
   module.def("ops_by_trait", [] {
     std::map<std::string, std::vector<std::string>> ops;

@@ -13,8 +13,8 @@ from tilec._mlir._mlir_libs import _tilec
 from tilec.backends import all_targets, resolve_target
 from tilec.errors import CompileError
 from tilec.explain.print_graph import print_graph
+from tilec.ir.context import forget_contexts
 from tilec.ir.diagnostics import PassError, remark_sink
-from tilec.ir.types import forget_types
 from tilec.ir.version import check_version
 from tilec.target import Target
 from tilec.transforms.passes import Pass
@@ -35,7 +35,7 @@ def _target(flag: str, name: str) -> Target:
 def _run(step: Pass, capsule: object, target_name: str) -> bool:
     module = ir.Operation._CAPICreate(capsule)
     _contexts.append(module.context)
-    forget_types()
+    forget_contexts()
     with module.context, module.location:
         try:
             check_version(module)

@@ -7,7 +7,7 @@ import math
 from tilec.ir.attributes import get_attr
 from tilec.ir.control import UNROLL
 from tilec.ir.diagnostics import PassError
-from tilec.ir.structure import Op, blocks_of
+from tilec.ir.structure import Op, blocks_of, ops_of
 
 from .evaluation import static_range
 
@@ -31,7 +31,7 @@ def copies_of_body(op: Op) -> int:
 
 def unrolled_size(op: Op) -> int:
     size = 1
-    for inner in (inner for block in blocks_of(op) for inner in block.operations):
+    for inner in (inner for block in blocks_of(op) for inner in ops_of(block)):
         size += unrolled_size(inner) if len(inner.regions) else 1
     size *= copies_of_body(op)
     if size > MOST_UNROLLED_OPS:

@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 
 from tilec._mlir import ir
+from tilec._mlir._mlir_libs import _tilec_ir
 from tilec.layout.digits import Digit, Factors
 from tilec.layout.layout import TileLayout
 from tilec.layout.predicate import Predicate
+
+from .context import cached_in_context
 
 
 def int_attr(value: int, width: int = 64) -> ir.Attribute:
@@ -30,18 +33,15 @@ def strings_attr(strings: Iterable[str]) -> ir.Attribute:
 
 def get_attr(op: ir.OpView, name: str, default: Any = None) -> Any:
     """An attribute as a Python value: an int, a str (also for an enum), True, a tuple, a layout or a predicate."""
-    attributes = op.attributes
-    return _to_python(attributes[name]) if name in attributes else default
+    found = _tilec_ir.attribute(op, name)
+    return default if found is None else _to_python(found) if type(found) is ir.Attribute else found
 
 
+@cached_in_context
 def _to_python(attr: ir.Attribute) -> Any:
-    if isinstance(attr, (ir.IntegerAttr, ir.StringAttr, ir.FloatAttr, ir.BoolAttr)):
-        return attr.value
-    if isinstance(attr, ir.UnitAttr):
-        return True
-    if isinstance(attr, (ir.DenseI64ArrayAttr, ir.DenseI32ArrayAttr)):
-        return tuple(attr)
-    if isinstance(attr, ir.ArrayAttr):
+    if type(found := _tilec_ir.plain(attr)) is not ir.Attribute:
+        return found
+    if isinstance(attr := attr.maybe_downcast(), ir.ArrayAttr):
         return tuple(map(_to_python, attr))
     text = str(attr)
     if text.startswith("#tile.layout"):

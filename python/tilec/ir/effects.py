@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from tilec._mlir import ir
-from tilec._mlir._mlir_libs import _tilec
+from tilec._mlir._mlir_libs import _tilec, _tilec_ir
 
 from .structure import Op
 
@@ -23,11 +21,9 @@ def is_pure(op: Op) -> bool:
     return name.startswith(("arith.", "math.", "vector.", "ub.")) or name in _PURE_OPS
 
 
-def operand_effects(root: Op) -> Iterator[tuple[Op, ir.Value, bool, bool]]:
+def operand_effects(root: Op) -> list[tuple[Op, ir.Value, bool, bool]]:
     """Each op in `root` with a buffer that it touches, and whether it reads and writes that, in program order."""
-    for capsule, position, reads, writes in _tilec.effects_in(root):
-        op = ir.Operation._CAPICreate(capsule).opview
-        yield op, op.operands[position], reads, writes
+    return _tilec_ir.operand_effects(root)
 
 
 def _may_write(op: Op, value: ir.Value) -> bool:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from tilec._mlir import ir
+from tilec._mlir._mlir_libs import _tilec_ir
 from tilec._mlir.dialects import arith, tile
 
 from .attributes import int_attr
-from .structure import definer
 from .types import bits_of, is_float, is_narrow_float, is_signed, lanes_of, parse_type, value_name
 
 # An integer that is known now, or only at run time.
@@ -21,8 +21,8 @@ _FOLD_COMPARISON = {name: getattr(operator, name[-2:]) for name in COMPARISONS}
 
 
 def create(name: str, result: ir.Type, *operands: ir.Value, **attributes: ir.Attribute) -> ir.Value:
-    """Any op with one result. It is three times as quick as a generated builder."""
-    return ir.Operation.create(name, [result], operands, attributes).result
+    """Any op with one result. It is several times as quick as a generated builder."""
+    return _tilec_ir.create(name, result, operands, attributes)
 
 
 def constant(value: float, type_: ir.Type | str = "i32") -> ir.Value:
@@ -47,11 +47,7 @@ def block_id(axis: int) -> ir.Value:
 
 def known(value: Int) -> Int:
     """`value` as a Python int if it is an integer constant."""
-    if not isinstance(value, int) and (op := definer(value)) is not None and op.name == "arith.constant":
-        attr = op.attributes["value"]
-        if isinstance(attr, (ir.IntegerAttr, ir.BoolAttr)):
-            return int(attr.value)
-    return value
+    return value if isinstance(value, int) else _tilec_ir.known(value)
 
 
 def value_of(value: Int, type_: ir.Type | str = "i32") -> ir.Value:

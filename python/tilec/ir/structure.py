@@ -3,48 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from tilec._mlir import ir
-from tilec._mlir._mlir_libs import _tilec
+from tilec._mlir._mlir_libs import _tilec_ir
 
 Op: TypeAlias = ir.OpView
 _TERMINATORS = ("scf.yield", "scf.condition", "func.return", "tile.yield")
 
 
-def _listed(items: Any) -> list[Any]:
-    """The bindings end an iteration by a C++ exception, which takes longer than all its steps."""
-    return list(islice(items, len(items)))
-
-
 def blocks_of(op: Op) -> list[ir.Block]:
-    return [block for region in _listed(op.regions) for block in _listed(region.blocks)]
+    return _tilec_ir.blocks_of(op)
 
 
 def body_of(op: Op) -> ir.Block:
     return op.regions[0].blocks[0]
 
 
+def ops_of(block: ir.Block) -> list[Op]:
+    """Iterating over `block.operations` would end by a C++ exception, which takes longer than all its steps."""
+    return _tilec_ir.ops_of(block, ())
+
+
 def statements(block: ir.Block) -> list[Op]:
     """The ops of a block, less its terminator."""
-    return [op for op in _listed(block.operations) if op.name not in _TERMINATORS]
+    return _tilec_ir.ops_of(block, _TERMINATORS)
 
 
 def walk(root: Op, *names: str) -> list[Op]:
     """`root` and all ops inside it, in program order, or just those with one of `names`. The list is a snapshot."""
-    # Most passes look for a few ops among thousands, and a call into Python for each would double a compilation.
-    return [ir.Operation._CAPICreate(capsule).opview for capsule in _tilec.operations_named(root, names)]
+    return _tilec_ir.walk(root, names)
 
 
 def parent_of(op: Op) -> Op | None:
-    parent = op.parent
-    return None if parent is None else parent.opview
+    return _tilec_ir.enclosing(op, ())
 
 
 def holder_of(op: Op) -> Op:
     """`parent_of`, for an op that is known to lie in another."""
-    return op.parent.opview
+    return _tilec_ir.enclosing(op, ())
 
 
 def ancestors(op: Op) -> Iterator[Op]:
@@ -54,11 +51,7 @@ def ancestors(op: Op) -> Iterator[Op]:
 
 
 def enclosing(op: Op, *names: str) -> Op | None:
-    # Making the view of an op takes longer than all the rest of a step.
-    outer = op.parent
-    while outer is not None and outer.name not in names:
-        outer = outer.parent
-    return None if outer is None else outer.opview
+    return _tilec_ir.enclosing(op, names)
 
 
 def kernel_of(op: Op) -> Op:
@@ -69,9 +62,7 @@ def kernel_of(op: Op) -> Op:
 
 
 def is_inside(op: Op, outer: Op) -> bool:
-    while op is not None and op != outer:
-        op = op.parent
-    return op is not None
+    return op is not None and _tilec_ir.is_inside(op, outer)
 
 
 def statement_in(block: ir.Block, op: Op) -> Op | None:
@@ -86,23 +77,21 @@ def statement_in(block: ir.Block, op: Op) -> Op | None:
 
 def definer(value: ir.Value) -> Op | None:
     """The op that gives `value`; None for the argument of a block."""
-    owner = value.owner
-    return None if isinstance(owner, ir.Block) else owner.opview
+    return _tilec_ir.definer(value)
 
 
 def home_of(value: ir.Value) -> Op:
     """The op that gives `value`, or whose region has it as an argument."""
-    owner = value.owner
-    return (owner.owner if isinstance(owner, ir.Block) else owner).opview
+    return _tilec_ir.home_of(value)
 
 
 def users(value: ir.Value, *names: str) -> list[Op]:
     """The ops that take `value`, or just those with one of `names`."""
-    return [ir.Operation._CAPICreate(capsule).opview for capsule in _tilec.users_named(value, names)]
+    return _tilec_ir.users(value, names)
 
 
 def has_uses(value: ir.Value) -> bool:
-    return next(iter(value.uses), None) is not None
+    return _tilec_ir.has_uses(value)
 
 
 def current_threads(op: Op) -> range:
@@ -119,12 +108,12 @@ def launched_threads(kernel: Op) -> int:
 
 def captured_by(op: Op) -> list[ir.Value]:
     """The values from outside that `op`, or an op inside it, uses."""
-    return [ir.Value._CAPICreate(each) for each in _tilec.captured_by(op)] if len(op.regions) else list(op.operands)
+    return _tilec_ir.captured_by(op) if len(op.regions) else list(op.operands)
 
 
 def substitute(root: Op, mapping: Mapping[ir.Value, ir.Value]) -> None:
     """Replaces values in the operands of `root` and of all ops inside it."""
-    _tilec.substitute(root, mapping.items())
+    _tilec_ir.substitute(root, mapping.items())
 
 
 def clone(op: Op, mapping: dict[ir.Value, ir.Value]) -> Op:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from tilec._mlir import ir
 
+from .context import cached_in_context
+
 DYNAMIC = -1
 
 
@@ -39,8 +41,13 @@ def value_name(element: str) -> str:
     return f"i{max(bits_of(element), 8)}"
 
 
+@cached_in_context
+def _parsed(text: str, context: ir.Context) -> ir.Type:
+    return ir.Type.parse(text, context)
+
+
 def parse_type(name: str, lanes: int = 1) -> ir.Type:
-    return ir.Type.parse(name if lanes == 1 else f"vector<{lanes}x{name}>")
+    return _parsed(name if lanes == 1 else f"vector<{lanes}x{name}>", ir.Context.current)
 
 
 def lanes_of(value: ir.Value) -> int:
@@ -66,27 +73,16 @@ class BufferType(NamedTuple):
 
     def to_ir(self) -> ir.Type:
         extents = "".join("?x" if extent == DYNAMIC else f"{extent}x" for extent in self.shape)
-        return ir.Type.parse(f"!tile.buffer<{extents}{self.element}, {self.scope}>")
+        return parse_type(f"!tile.buffer<{extents}{self.element}, {self.scope}>")
 
 
-@functools.lru_cache(maxsize=4096)
-def _parse_buffer(text: str) -> BufferType | None:
-    match = re.fullmatch(r"!tile\.buffer<((?:(?:\d+|\?)x)*)(\w+), (\w+)>", text)
+@cached_in_context
+def _as_buffer(type_: ir.Type) -> BufferType | None:
+    match = re.fullmatch(r"!tile\.buffer<((?:(?:\d+|\?)x)*)(\w+), (\w+)>", str(type_))
     if not match:
         return None
     shape = tuple(DYNAMIC if extent == "?" else int(extent) for extent in match[1].split("x")[:-1])
     return BufferType(shape, match[2], match[3])
-
-
-# Printing a type is slow. The cache is small, since an entry keeps its context alive.
-@functools.lru_cache(maxsize=64)
-def _as_buffer(type_: ir.Type) -> BufferType | None:
-    return _parse_buffer(str(type_))
-
-
-def forget_types() -> None:
-    """For contexts that Python cannot keep alive. A later type may get the address of one that has been freed."""
-    _as_buffer.cache_clear()
 
 
 def is_buffer(value: ir.Value) -> bool:

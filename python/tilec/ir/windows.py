@@ -11,7 +11,7 @@ from tilec.layout.layout import TileLayout
 
 from .attributes import get_attr
 from .scalars import Int, add, known
-from .structure import Op, definer
+from .structure import Op, definer, home_of
 from .types import BufferType, buffer_type
 
 
@@ -80,9 +80,9 @@ def window_of(value: ir.Value) -> Window:
 
 
 def root_of(value: ir.Value) -> Op:
-    op = value.owner.opview
+    op = home_of(value)
     while op.name in ("tile.slice", "tile.view", "tile.version"):
-        op = op.source.owner.opview
+        op = home_of(op.source)
     return op
 
 
