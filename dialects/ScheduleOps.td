@@ -10,6 +10,7 @@ def Tile_WorkLoopOp : Tile_Op<"work_loop", [SingleBlock, NoTerminator, NoRegionA
   let description = [{
     The tiles are the points of the kernel's grid, and `tile.block_id` in the body gives the current one. The `policy`
     hands them out: `one` to each block, or to persistent blocks by a static `stride` or from an atomic `counter`.
+    With `cancel` a block is launched for each tile, and one that has finished cancels another and takes its tile.
 
     They start in order of `x`, `y` and `z`, unless they are rasterized in bands of `panel` rows, or columns if
     `panel_by_column`, or go `longest_first`: that has the axis along which their work changes, and 1 if it rises or

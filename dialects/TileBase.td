@@ -91,7 +91,7 @@ def Tile_Order : Tile_Enum<"Order", "memory order", ["relaxed", "acquire", "rele
 def Tile_Eviction : Tile_Enum<"Eviction", "cache eviction hint", ["evict_normal", "evict_first", "evict_last"]>;
 def Tile_Policy : Tile_Enum<"Policy", "how warps share an accumulator", ["square", "full_row", "full_col"]>;
 def Tile_Shuffle : Tile_Enum<"Shuffle", "which lane a shuffle reads", ["index", "xor", "up", "down"]>;
-def Tile_WorkPolicy : Tile_Enum<"WorkPolicy", "how tiles are handed to blocks", ["one", "stride", "counter"]>;
+def Tile_WorkPolicy : Tile_Enum<"WorkPolicy", "how blocks get their tiles", ["one", "stride", "counter", "cancel"]>;
 def Tile_PipelineKind : Tile_Enum<"PipelineKind", "a pipeline's protocol", ["ring", "loan", "groups", "turns"]>;
 
 def Tile_CombinerAttr : Tile_EnumAttr<Tile_Combiner, "combiner">;

@@ -24,6 +24,7 @@ SWITCHES = {
     "wide_conversions": "a fragment changing its layout through up to a third of shared memory at a time",
     "persistence": "one resident block working through many tiles",
     "tile_counter": "persistent blocks taking tiles of unequal work from an atomic counter",
+    "launch_control": "persistent blocks taking over the tiles of blocks that have not started, on Blackwell",
     "split_k": "the tiles of a last, partial wave sharing their loops over K with idle multiprocessors",
     "tile_ping_pong": "two teams of consumers taking alternate tiles, so that one's gemms hide the other's epilogue",
     "rasterization": "blocks that share operands starting together, where the program gives no order",

@@ -80,6 +80,8 @@ class Target(ABC):
     clock_hertz: ClassVar[int] = 10**9
     # Pairs of blocks that share loads run in step, which pays only over this many tiles. None if they cannot.
     fewest_tiles_to_pair: ClassVar[int | None] = None
+    # Whether a block can cancel one that has not started, and take over its work.
+    cancels_blocks: ClassVar[bool] = False
     # Whether a pipelined load may wait in registers, where it cannot go to shared memory asynchronously.
     prefetches_into_registers: ClassVar[bool] = False
     # The `options.SWITCHES` that cost registers. While a program is short of them, it is compiled again without one

@@ -7,11 +7,16 @@ from collections.abc import Iterator
 from tilec.analysis.transposition import transposition_in
 from tilec.ir.attributes import get_attr
 from tilec.ir.structure import Op, enclosing, walk
+from tilec.ir.windows import scope_of
 from tilec.transforms.schedule.graph import Graph, Node
 from tilec.transforms.schedule.plan import COPY, Schedule, engine_of
 
 Note = tuple[Op, str, str]
-_POLICIES = {"stride": "", "counter": ", which it takes from a counter"}
+_POLICIES = {
+    "stride": "",
+    "counter": ", which it takes from a counter",
+    "cancel": ", which it takes over from blocks that have not started",
+}
 
 
 def _work_notes(kernel: Op, loop: Op) -> Iterator[Note]:
@@ -70,3 +75,7 @@ def schedule_notes(kernel: Op) -> Iterator[Note]:
     schedule = Schedule.read(Graph(kernel))
     for node in schedule.graph.nodes.values():
         yield from _node_notes(node, schedule)
+    for root, depth in schedule.depths.items():
+        if scope_of(root.result) == "tmem":
+            gemm = next(each.op for each in schedule.graph.by_root[root] if each.op.name == "tile.gemm")
+            yield gemm, "overlap", f"{root.label.value} has {depth} versions in tensor memory"

@@ -29,7 +29,7 @@ def _query(op: Op) -> ir.Value:
 def lower_cancels(kernel: Op, target: Target) -> None:
     """Lowers the cancelling of clusters that have not started."""
     for op in walk(kernel, "tile.cancel_cluster", "tile.cancelled_cluster"):
-        if target.capability < 100:
+        if not target.cancels_blocks:
             raise PassError(
                 op, f"{target.name} cannot cancel clusters; use T.Persistent, or take tiles with T.atomic_add"
             )

@@ -74,7 +74,10 @@ class TileDependence:
         return self._axes[value]
 
     def agree_in_pairs(self, values: Iterable[ir.Value], axis: int, distance: int = 1) -> bool:
-        """Whether, in each run of `2 * distance` tiles along `axis`, those `distance` apart agree on `values`."""
+        """Whether, in each run of `2 * distance` tiles along `axis`, those `distance` apart agree on `values`.
+
+        A shorter run at the end does not count.
+        """
         values = list(values)
         if axis not in self.varies_along(values):
             return True
@@ -109,6 +112,7 @@ class TileDependence:
     def _agrees(self, value: ir.Value, axis: int, distance: int) -> bool:
         axes = [axis, *((self._static_axes(value) or set()) - {axis})]
         shape = [int(self.extents[each]) for each in axes]
+        shape[0] -= shape[0] % (2 * distance)
         if np.prod(shape) > _LARGEST_TABLE:
             return False
         grids = dict(zip(axes, np.ix_(*map(np.arange, shape))))

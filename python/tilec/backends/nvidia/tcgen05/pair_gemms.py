@@ -2,14 +2,18 @@
 
     tile.copy %B[%k, %n] to %b; tile.gemm %a, %b  ->  tile.copy %B[%k, %n + rank * N/2] to %half; tile.gemm ... {pair}
 
-The `tile.work_loop` then gives such neighbours to the two blocks of a cluster.
+The `tile.work_loop` then gives such neighbours to the two blocks of a cluster. A kernel cannot choose between pairs and
+single blocks as it runs, so an extent that may be odd gets a spare tile; see `spare_tiles.py`.
 """
 
 from __future__ import annotations
 
+import itertools
+
 from tilec._mlir import ir
 from tilec.analysis.effects import Access, accesses_in, by_root
 from tilec.analysis.gemms import Gemm
+from tilec.analysis.integers import Integers
 from tilec.ir import control
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.diagnostics import remark
@@ -26,6 +30,10 @@ from tilec.transforms.schedule.tile_dependence import TileDependence
 
 from ..padding import padded_panels, padded_width_of
 from .placement import HOME
+from .spare_tiles import add_spare_tiles, epilogue_of
+
+# A spare tile then adds at most an eighth to the work.
+_FEWEST_ODD_TILES = 7
 
 
 @kernel_pass("tile-nvvm-pair-gemms")
@@ -41,7 +49,9 @@ def pair_gemms(kernel: Op, target: Target) -> None:
         return
     try:
         loads = _loads_of_b(kernel, gemms)
-        pair = _neighbours(Graph(kernel), gemms, list(loads), loop)
+        pair = _neighbours(graph := Graph(kernel), gemms, list(loads), loop)
+        is_even = Integers().divides(2 * pair[1], kernel.grid[pair[0]])
+        epilogue = None if is_even else epilogue_of(loop, graph)
         halves = {
             root: _half_of(root, gemm) for root, gemm in {root_of(c.destination): g for c, g in loads.items()}.items()
         }
@@ -58,6 +68,8 @@ def pair_gemms(kernel: Op, target: Target) -> None:
         root.result.replace_all_uses_with(half)
     for gemm in gemms:
         set_attr(gemm.op, "pair", True)
+    if epilogue is not None:
+        add_spare_tiles(kernel, pair[0], epilogue)
     set_attr(loop, "pair", ir.DenseI64ArrayAttr.get(pair))
     set_attr(kernel, "paired", True)
 
@@ -93,12 +105,16 @@ def _neighbours(graph: Graph, gemms: list[Gemm], loads: list[Op], loop: Op) -> t
     ]
     static = {axis: extent for axis, extent in enumerate(tiles.extents) if isinstance(extent, int)}
     fast_axis = int("panel" in loop.attributes and not get_attr(loop, "panel_by_column"))
-    for distance in range(1, max(static.values(), default=0) // 2 + 1):
-        for axis, extent in static.items():
-            are_alike = extent % (2 * distance) == 0 and tiles.agree_in_pairs(values, axis, distance)
-            if are_alike and tiles.wait_alike(copies, axis, distance, (axis, distance) == (fast_axis, 1)):
-                return axis, distance
-    raise Declined("the tiles do not come in twos with the same B and flags, along an axis of constant extent")
+    distances = range(1, max(static.values(), default=0) // 2 + 1)
+    exact = ((axis, n) for n in distances for axis, extent in static.items() if extent % (2 * n) == 0)
+    spared = [
+        (axis, 1) for axis in range(len(tiles.extents)) if static.get(axis, _FEWEST_ODD_TILES) >= _FEWEST_ODD_TILES
+    ]
+    for axis, distance in itertools.chain(exact, spared):
+        are_alike = tiles.agree_in_pairs(values, axis, distance)
+        if are_alike and tiles.wait_alike(copies, axis, distance, (axis, distance) == (fast_axis, 1)):
+            return axis, distance
+    raise Declined("the tiles do not come in twos with the same B and flags")
 
 
 def _producer_copies(kernel: Op) -> list[Op]:

@@ -2,8 +2,9 @@
 
     stride:   for number from block by blocks { body }
     counter:  number = block; while number < tiles { body; the producer takes a ticket; number = the ticket }
+    cancel:   the same, with a block launched for each tile. A ticket is the index of one that has been cancelled
 
-Tickets reach the other roles through a ring. The block that takes the last one sets the counter back to zero. Under
+Tickets reach the other roles through a ring. The block that takes a counter's last one sets it back to zero. Under
 ping-pong each team runs alternate tiles, and holds a token from its first wait in a tile until its last.
 """
 
@@ -43,6 +44,7 @@ from .steps import new_pipeline
 from .tile_order import are_paired, extents_of, place_in_order, place_of_tile, product
 
 _WAITS = ("tile.pipeline_wait", "tile.pipeline_acquire")
+_ANSWER_WORDS = 4
 
 
 def _inline(loop: Op, place: list[s.Int]) -> None:
@@ -100,12 +102,13 @@ class _Persistent:
         self.size = 1 + ("pair" in loops[0].attributes)
         self.paired = s.known(are_paired(kernel)) if self.size > 1 else 0
         self.paired = abs(self.paired) if isinstance(self.paired, int) else self.paired
-        self.teams = 1 + ("ping_pong" in loops[0].attributes)
+        self.teams, self.policy = 1 + ("ping_pong" in loops[0].attributes), get_attr(loops[0], "policy")
         with ir.InsertionPoint(kernel):
             self.tiles, self.blocks = product(self.extents), tile.resident_blocks(parse_type("i32"), kernel.label)
             self.clusters = s.div(s.add(self.tiles, self.size - 1), self.size)
-            self.grid = s.minimum(s.mul(self.clusters, self.size), self.blocks)
-        if get_attr(loops[0], "policy") == "counter":
+            self.grid = s.mul(self.clusters, self.size)
+            self.grid = self.grid if self.policy == "cancel" else s.minimum(self.grid, self.blocks)
+        if self.policy != "stride":
             # A team reads a ticket only when it has finished its own tile.
             depth = 2 * self.teams
             self.slots = control.allocate(kernel, "tickets", BufferType((depth,), "i32", "shared"))
@@ -128,6 +131,34 @@ class _Persistent:
     def _team_id() -> ir.Value:
         return tile.team_id(parse_type("i32"))
 
+    def _next_of_counter(self) -> ir.Value:
+        word, address = parse_type("i32"), tile.workspace(ir.Type.parse("!tile.ptr"), 4, zeroed=True)
+        type_, one = BufferType((1,), "i32", "global").to_ir(), s.constant(1)
+        counter, add = tile.tensor(type_, "tile counter", address, [one], [one], []), enum_attr("combiner", "add")
+        taken = tile.atomic(word, add, one, counter, [s.constant(0)])
+        with control.when(s.compare("eq", taken, s.sub(self.clusters, 1))):
+            tile.atomic(word, enum_attr("combiner", "exchange"), s.constant(0), counter, [s.constant(0)])
+        return s.value_of(s.add(s.mul(taken, self.size), self.blocks))
+
+    def _next_cancelled(self) -> ir.Value:
+        """A refusal ends the loop, after which the block must not ask again."""
+        kernel, word, first = self.kernel, parse_type("i32"), s.constant(0)
+        answer = control.allocate(kernel, "answer", BufferType((_ANSWER_WORDS,), "i32", "shared"))
+        once = ir.DenseI64ArrayAttr.get([1])
+        answered = control.allocate(kernel, "answered", BufferType((1,), "i64", "mbarrier"), arrivals=once)
+        phases = control.allocate(kernel, "answered.phase", BufferType((1,), "i32", "local"))
+        with after(phases.owner):
+            control.store(s.constant(0), phases, [0])
+        tile.MbarrierExpectOp(answered, first, s.constant(4 * _ANSWER_WORDS), arrive=True)
+        tile.CancelClusterOp(answer, answered, first)
+        tile.MbarrierWaitOp(answered, first, phase := control.load(phases, [0]), cluster_scope=True)
+        control.store(s.xor(phase, 1), phases, [0])
+        words = [control.load(answer, [number]) for number in range(_ANSWER_WORDS)]
+        is_granted = s.compare("ne", tile.cancelled_cluster(word, words), 0)
+        return control.either(
+            is_granted, lambda: tile.cancelled_cluster(word, words, axis=0), lambda: s.value_of(self.tiles), word
+        )
+
     def _take_ticket(self, loop: Op) -> None:
         word, rank = parse_type("i32"), tile.cluster_rank(parse_type("i32")) if self.size > 1 else 0
         one_thread = (
@@ -136,13 +167,7 @@ class _Persistent:
             else ir.InsertionPoint(control.new_region(tile.ElectedOp()))
         )
         with one_thread, control.when(s.compare("eq", rank, 0)):
-            address = tile.workspace(ir.Type.parse("!tile.ptr"), 4, zeroed=True)
-            type_, one = BufferType((1,), "i32", "global").to_ir(), s.constant(1)
-            counter, add = tile.tensor(type_, "tile counter", address, [one], [one], []), enum_attr("combiner", "add")
-            taken = tile.atomic(word, add, one, counter, [s.constant(0)])
-            with control.when(s.compare("eq", taken, s.sub(self.clusters, 1))):
-                tile.atomic(word, enum_attr("combiner", "exchange"), s.constant(0), counter, [s.constant(0)])
-            ticket = s.value_of(s.add(s.mul(taken, self.size), self.blocks))
+            ticket = self._next_cancelled() if self.policy == "cancel" else self._next_of_counter()
             slot = tile.pipeline_acquire(word, self.tickets, engine=True)
             control.store(ticket, self.slots, [slot])
             if self.size > 1:
@@ -150,7 +175,7 @@ class _Persistent:
             tile.PipelineCommitOp(self.tickets, slot=slot)
 
     @contextmanager
-    def _by_counter(self, loop: Op, is_team: bool) -> Iterator[s.Int]:
+    def _by_tickets(self, loop: Op, is_team: bool) -> Iterator[s.Int]:
         kernel, block = self.kernel, s.block_id(0)
         rank = s.rem(block, self.size)
         first = control.allocate(kernel, "ticket", BufferType((1,), "i32", "local"))
@@ -192,10 +217,9 @@ class _Persistent:
         for loop in self.loops:
             if is_team := self.teams > 1 and current_threads(loop).start == 0:
                 self._share_among_teams(loop)
-            is_counted = get_attr(loop, "policy") == "counter"
             with (
                 ir.InsertionPoint(loop),
-                self._by_counter(loop, is_team) if is_counted else self._by_stride(is_team) as number,
+                self._by_stride(is_team) if self.policy == "stride" else self._by_tickets(loop, is_team) as number,
             ):
                 _inline(loop, place_of_tile(loop, number, self.extents, self.paired))
         with ir.InsertionPoint(self.kernel):

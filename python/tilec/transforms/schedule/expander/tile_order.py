@@ -32,6 +32,9 @@ def are_paired(kernel: Op) -> ir.Value:
     loop, extents = walk(kernel, "tile.work_loop")[0], extents_of(kernel)
     (axis, distance), fewest = get_attr(loop, "pair"), get_attr(loop, "fewest_to_pair")
     with ir.InsertionPoint(kernel):
+        if get_attr(kernel, "paired"):
+            # Their gemms need both, so the grid has been made to fit.
+            return s.constant(1, "i1")
         tests = [
             s.compare("eq", s.rem(extents[axis], 2 * distance), 0),
             s.compare("sge", product(extents), fewest or 0),

@@ -4,6 +4,7 @@
 |---|---|
 | Persistence | A kernel with a producer, which then loads the next tile under this one's epilogue |
 | A counter in place of a static stride | Tiles whose trips depend on their place or on data, or that may be empty |
+| Cluster launch control in place of either | Such tiles, and grids of several waves, on a chip that has it |
 | Longest first | Trips that only rise or only fall along one axis |
 | Rasterization | `T.use_swizzle`, or else gemms with an operand for each row and one for each column of the grid |
 | Multicast | Many tiles, of which neighbours take the same steps and load a common operand |
@@ -102,6 +103,8 @@ class _Planner:
         # Rings never fall idle in a persistent block, so nothing can reuse their bytes.
         elif (needed := bytes_without_reuse(kernel)) > self.target.shared_capacity:
             reason = f"their shared buffers would all be live at once, and take {needed} bytes; use fewer stages"
+        elif self._may_cancel() and (not is_even or self.has_waves(2)):
+            return "cancel"
         elif not is_even and "dependent" in kernel.attributes:
             reason = "their work is unequal, and a launch that may overlap the one before cannot have a counter"
         else:
@@ -109,6 +112,11 @@ class _Planner:
         if self.has_waves(2):
             remark((*self.waits, kernel)[0], f"the blocks are not persistent: {reason}")
         return "one"
+
+    def _may_cancel(self) -> bool:
+        """The hardware promises no order among the blocks that it cancels, and a wait for flags may count on one."""
+        kernel = self.kernel
+        return self.target.cancels_blocks and is_enabled(kernel, "launch_control") and not walk(kernel, "tile.wait")
 
     def suits_ping_pong(self) -> bool:
         kernel, gemms, flying = self.kernel, walk(self.kernel, "tile.gemm"), flying_gemms(self.graph, self.target)

@@ -1,0 +1,142 @@
+"""The schedules that plain programs get on Blackwell: pairs under run-time sizes, and cluster launch control."""
+
+import pytest
+import torch
+
+import tilec
+import tilec.language as T
+from gemms.test_blackwell import assert_no_spills, products_in, run_anywhere
+from harness import assert_equal, poisoned
+from products import remarks_of
+from schedule.schedules import proposed_schedule
+
+full = pytest.mark.full
+PAIRED, SINGLE = ({(f"cta_group::{n}", "f16", "SS")} for n in (2, 1))
+
+
+def integers(*shape, dtype=torch.float16):
+    """Their sums are exact."""
+    return torch.randint(-3, 4, shape).to(dtype)
+
+
+def compiled(program, target="sm_100a", off=""):
+    kernel = tilec.compile(program, target=target, pass_configs={"tilec.disable": off})
+    assert_no_spills(kernel)
+    return kernel
+
+
+def product(n=32, k=16, ending="store", rows=None, threads=128):
+    M, N, K = rows or T.dynamic("M"), T.dynamic("N"), T.dynamic("K")
+
+    @T.prim_func
+    def product(A: T.Tensor((M, K), "float16"), B: T.Tensor((N, K), "float16"), C: T.Tensor((M, N), "float32")):
+        with T.Kernel(T.ceildiv(N, n), T.ceildiv(M, 128), threads=threads) as (j, i):
+            a, b = T.alloc_shared((128, k), "float16"), T.alloc_shared((n, k), "float16")
+            total, old = T.alloc_fragment((128, n), "float32"), T.alloc_shared((128, n), "float32")
+            if ending == "continue":
+                T.copy(C[i * 128, j * n], total)
+            else:
+                T.clear(total)
+            for step in T.Pipelined(T.ceildiv(K, k), num_stages=2):
+                T.copy(A[i * 128, step * k], a)
+                T.copy(B[j * n, step * k], b)
+                T.gemm(a, b, total, transpose_B=True)
+            if ending == "atomic":
+                T.atomic_add(C[i * 128, j * n], total)
+            elif ending == "residual":
+                T.copy(C[i * 128, j * n], old)
+                for x, y in T.Parallel(128, n):
+                    C[i * 128 + x, j * n + y] = old[x, y] + total[x, y]
+            else:
+                T.copy(total, C[i * 128, j * n])
+
+    return product
+
+
+def check_product(kernel, M, N, K, adds=False, target="sm_100a"):
+    A, B = integers(M, K), integers(N, K)
+    C = integers(M, N, dtype=torch.float32) if adds else poisoned((M, N))
+    expected = A.float() @ B.float().T + (C if adds else 0)
+    run_anywhere(kernel, A, B, C, target=target)
+    assert_equal(C, expected)
+
+
+def cancels(kernel):
+    return "clusterlaunchcontrol.try_cancel" in kernel.asm["ptx"]
+
+
+@pytest.mark.parametrize("off", ["", pytest.param("launch_control", marks=full)])
+def test_one_paired_kernel_serves_even_and_odd_counts_of_tiles(off):
+    kernel = compiled(product(), off=off)
+    assert products_in(kernel) == PAIRED and cancels(kernel) == (not off)
+    for M, N, K in ((600, 56, 40), (256, 32, 16), (5, 8, 8)):
+        check_product(kernel, M, N, K)
+
+
+@full
+def test_pairs_of_the_widest_tiles_keep_two_accumulators():
+    kernel = compiled(product(256, 64, threads=256))
+    assert products_in(kernel) == PAIRED and cancels(kernel)
+    notes, _ = proposed_schedule(product(256, 64, threads=256), "sm_100a")
+    assert "total has 2 versions in tensor memory" in notes
+    check_product(kernel, 300, 520, 136)
+
+
+@pytest.mark.parametrize("ending", ["atomic", pytest.param("residual", marks=full)])
+def test_a_spare_tile_adds_nothing(ending):
+    kernel = compiled(product(ending=ending))
+    assert products_in(kernel) == PAIRED
+    check_product(kernel, 300, 40, 24, adds=True)
+
+
+@full
+def test_a_long_odd_extent_gets_a_spare_tile():
+    kernel = compiled(product(rows=7 * 128))
+    assert products_in(kernel) == PAIRED
+    check_product(kernel, 7 * 128, 32, 24)
+
+
+@full
+def test_a_tile_that_starts_from_what_it_overwrites_has_no_spare():
+    kernel = compiled(product(ending="continue"))
+    assert products_in(kernel) == SINGLE and "a spare one could not skip" in remarks_of(kernel)
+    check_product(kernel, 300, 40, 24, adds=True)
+
+
+@full
+@pytest.mark.parametrize("target", ["sm_120a", "sm_100f"])
+def test_the_other_chips_cancel_blocks_too(target):
+    kernel = compiled(product(), target)
+    assert cancels(kernel)
+    check_product(kernel, 600, 56, 40, target=target)
+
+
+def triangle(dependent=False):
+    @T.prim_func
+    def triangle(A: T.Tensor((1024, 64), "float16"), B: T.Tensor((64, 64), "float16"), C: T.Tensor((1024, 64))):
+        with T.Kernel(2, 8, threads=128) as (j, i):
+            a, b = T.alloc_shared((128, 16), "float16"), T.alloc_shared((32, 16), "float16")
+            total = T.alloc_fragment((128, 32), "float32")
+            if dependent:
+                T.pdl_sync()
+            T.clear(total)
+            for step in T.Pipelined(i // 2, num_stages=2):
+                T.copy(A[i * 128, step * 16], a)
+                T.copy(B[j * 32, step * 16], b)
+                T.gemm(a, b, total, transpose_B=True)
+            T.copy(total, C[i * 128, j * 32])
+
+    return triangle
+
+
+@pytest.mark.parametrize(
+    ("off", "dependent"),
+    [("", True), *(pytest.param(off, False, marks=full) for off in ("block_pairs", "launch_control", "mma_role"))],
+)
+def test_tiles_of_unequal_work_need_no_counter(off, dependent):
+    """The first tiles have no trips at all."""
+    kernel, A, B, C = compiled(triangle(dependent), off=off), integers(1024, 64), integers(64, 64), poisoned((1024, 64))
+    assert cancels(kernel) == (off != "launch_control") == ("atom." not in kernel.asm["ptx"])
+    run_anywhere(kernel, A, B, C, target="sm_100a")
+    is_reached = torch.arange(64) < torch.arange(1024)[:, None] // 256 * 16
+    assert_equal(C, (A * is_reached).float() @ B.float().T)
