@@ -44,10 +44,18 @@ def _nest(graph):
             yield from _nest(inner)
 
 
-def main_loop(assembly, pattern):
-    """The instructions of the innermost loop with any that match `pattern`; of several, the one with the most."""
+def main_loop(assembly, pattern, without="$"):
+    """The instructions of the innermost loop with any that match `pattern`; of several, the one with the most.
+
+    Loops with one that matches `without` do not count, and there may then be none.
+    """
     instructions, graph = _flow(assembly)
-    marked = {number for number, text in enumerate(instructions) if re.match(pattern, mnemonic(text))}
-    loops = [nodes for nodes in _nest(graph) if nodes & marked]
+    marked, barred = (
+        {number for number, text in enumerate(instructions) if re.match(each, mnemonic(text))}
+        for each in (pattern, without)
+    )
+    loops = [nodes for nodes in _nest(graph) if nodes & marked and not nodes & barred]
     innermost = [nodes for nodes in loops if not any(other < nodes for other in loops)]
-    return [instructions[number] for number in sorted(max(innermost, key=lambda nodes: len(nodes & marked)))]
+    return [
+        instructions[number] for number in sorted(max(innermost, key=lambda nodes: len(nodes & marked), default=()))
+    ]

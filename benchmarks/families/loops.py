@@ -30,6 +30,7 @@ SHAPES = {
 }
 MATRIX = r"UTC\w*MMA|HMMA|v_mfma|v_wmma"
 EXPONENTIAL = r"MUFU\.EX2|v_exp_f32"
+STORE_TO_TMEM = "STTM"
 WAIT = r"BAR|DEPBAR|SYNCS\.PHASECHK|s_waitcnt|s_wait_\w+cnt|s_barrier(_wait)?$"
 ITERATIONS = 20
 
@@ -88,6 +89,10 @@ def counts_of(asm, name, target, tile):
         # Another role has the softmax. A thread takes an exponential for each of its scores, and a few for its rows.
         softmax = main_loop(assembly, EXPONENTIAL)
         parts.append((softmax, count(softmax, EXPONENTIAL) * THREADS // (tile[0] * tile[1])))
+        # And a third may rescale the sums. It has fewer threads, so it counts in that proportion.
+        if correction := main_loop(assembly, STORE_TO_TMEM, without=EXPONENTIAL):
+            products = count(correction, "FMUL") + count(correction, "FMUL2")
+            parts.append((correction, products * THREADS / (tile[0] * tile[2])))
     matrix, waits, every = (sum(count(part, each) / n for part, n in parts) for each in (MATRIX, WAIT, ""))
     registers, spilled = resources(asm)
     row = {"matrix": matrix, "other": every - matrix, "other / matrix": every / matrix - 1, "waits": waits}

@@ -19,6 +19,7 @@ SWITCHES = {
     "wgmma": "warpgroup matrix instructions",
     "tcgen05": "accumulators that are fragments moving to tensor memory",
     "mma_role": "a warp of its own issuing the gemms into tensor memory",
+    "correction_role": "a warpgroup of its own rescaling an accumulator in tensor memory between a loop's gemms",
     "block_pairs": "two blocks doing each gemm into tensor memory together",
     "shared_reuse": "shared buffers with disjoint lifetimes sharing storage",
     "wide_conversions": "a fragment changing its layout through up to a third of shared memory at a time",

@@ -51,6 +51,8 @@ def _node_notes(node: Node, schedule: Schedule) -> Iterator[Note]:
     elif node in schedule.assigned and transposition_in(op) and written[0] in schedule.depths:
         name, depth = written[0].label.value, schedule.depths[written[0]]
         yield loop, "pipeline", f"{name} has {depth} stage{'s' * (depth > 1)}, transposed by a role of its own"
+    elif node in schedule.assigned and op.name == "tile.tmem_copy" and scope_of(op.destination) == "tmem":
+        yield op, "overlap", f"{written[0].label.value} stays in tensor memory, where a role of its own updates it"
     elif stage < 0 and not node.inner and "global" in node.scopes and not node.fences:
         names = dict.fromkeys(access.root.label.value for access in node.accesses if access.scope == "global")
         if written or op.name != "scf.while":

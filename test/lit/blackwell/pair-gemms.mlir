@@ -87,3 +87,58 @@ func.func @neighbours(%p: !tile.ptr {tile.divisor = 16, tile.restrict}) {
   }
   return
 }
+
+// An extent that may be odd is rounded up. The spare tile loads what the last one does, and stores nothing.
+// CHECK-LABEL: @run_time_extent(
+func.func @run_time_extent(%p: !tile.ptr {tile.divisor = 16, tile.restrict}, %q: !tile.ptr {tile.restrict},
+                           %n: i32 {tile.size}, %x: f16) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c16 = arith.constant 16 : i32
+  %c1024 = arith.constant 1024 : i32
+  %g = tile.tensor "g" %p sizes [%c1024, %c16] strides [%c16, %c1] : !tile.ptr to !tensor
+  %out = tile.tensor "out" %q sizes [%c1024, %c16] strides [%c16, %c1] : !tile.ptr to !tensor
+  // CHECK: %[[PAIRS:.*]] = arith.divui
+  // CHECK: %[[EVEN:.*]] = arith.muli %[[PAIRS]], %c2
+  // CHECK: %[[LAST:.*]] = arith.maxsi
+  // CHECK: tile.kernel "spare" grid(%[[EVEN]]) {{.*}} {paired}
+  // CHECK: %[[TILE:.*]] = arith.minsi %{{.*}}, %[[LAST]]
+  // CHECK: tile.slice %{{.*}}[%[[TILE]],
+  // CHECK: tile.gemm {{.*}} pair,
+  // CHECK-NEXT: %[[INDEX:.*]] = tile.block_id 0
+  // CHECK-NEXT: %[[IS_REAL:.*]] = arith.cmpi slt, %[[INDEX]], %arg2
+  // CHECK-NEXT: scf.if %[[IS_REAL]]
+  // CHECK-NEXT: tile.store
+  tile.kernel "spare" grid(%n) threads 128 {
+    %a = tile.alloc "a" {layout = #a, versions = 2} : !tile
+    %b = tile.alloc "b" {layout = #a, versions = 2} : !tile
+    %c = tile.alloc "c" : !sums
+    tile.work_loop<cancel> {
+      %tile = tile.block_id 0
+      %rows = tile.slice %g[%tile, %c0] : !tensor to !window
+      %columns = tile.slice %g[%c0, %c0] : !tensor to !window
+      tile.copy %rows to %a {instruction = "tma", tile.place = #producer} : !window to !tile
+      tile.copy %columns to %b {instruction = "tma", tile.place = #producer} : !window to !tile
+      tile.gemm %a, %b into %c {instruction = "tcgen05", tile.home = 0, transpose_b} : !tile, !tile into !sums
+      tile.store %x, %out[%tile, %c0] : f16 -> !tensor
+    }
+  }
+  // CHECK: tile.kernel "early_store" grid(%arg2)
+  // CHECK-NOT: {{paired|pair[ ,]}}
+  tile.kernel "early_store" grid(%n) threads 128 {
+    %a = tile.alloc "a" {layout = #a, versions = 2} : !tile
+    %b = tile.alloc "b" {layout = #a, versions = 2} : !tile
+    %c = tile.alloc "c" : !sums
+    tile.work_loop<cancel> {
+      %tile = tile.block_id 0
+      %rows = tile.slice %g[%tile, %c0] : !tensor to !window
+      %columns = tile.slice %g[%c0, %c0] : !tensor to !window
+      tile.store %x, %out[%tile, %c0] : f16 -> !tensor
+      tile.copy %rows to %a {instruction = "tma", tile.place = #producer} : !window to !tile
+      tile.copy %columns to %b {instruction = "tma", tile.place = #producer} : !window to !tile
+      // expected-remark @below {{the tiles may be odd in number, and a spare one could not skip the store}}
+      tile.gemm %a, %b into %c {instruction = "tcgen05", tile.home = 0, transpose_b} : !tile, !tile into !sums
+    }
+  }
+  return
+}

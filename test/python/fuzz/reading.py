@@ -164,6 +164,7 @@ _LANGUAGE = SimpleNamespace(
     GemmWarpPolicy=SimpleNamespace(Square=0, FullRow=1, FullCol=2),
     Fragment=lambda *arguments, **options: None,
     annotate_layout=lambda layouts: None,
+    annotate_min_blocks_per_sm=lambda blocks: None,
     get_thread_binding=lambda: None,
     reshape=lambda buffer, shape: Buffer(buffer.values.reshape(shape), buffer.dtype, buffer.scope),
     if_then_else=lambda condition, a, b: a if condition else b,

@@ -112,10 +112,45 @@ class Writer:
         return "\n".join([*head, launch, *(f"        {line}" for line in sums + self.shared), *self.lines, ""])
 
 
-def failure_of(seed):
+class UpdatingWriter(Writer):
+    """Its loops update `c0` from vectors between the gemms, as attention does, so that they may get a correction."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.sums = ["c0", "c1"]
+        self.shared += [f"v{n} = T.alloc_fragment(({self.rows},), 'float32')" for n in range(2)]
+        self.emit("T.annotate_min_blocks_per_sm(1)")
+        for n in range(2):
+            self.emit(f"T.fill(v{n}, {n + 1})")
+
+    def step(self, kind):
+        vector = self.pick("v0", "v1")
+        if kind == "scores":
+            self.emit(f"T.gemm({self.operand('a')}, {self.operand('b')}, c1, clear_accum=True)")
+            self.emit(f"T.reduce_max(c1, {vector}, dim=1, clear={self.pick(True, False)})")
+        elif kind == "update":
+            self.emit(f"for i, j in T.Parallel({self.rows}, {self.width}):")
+            self.emit(f"    c0[i, j] = {self.pick('', '-')}c0[i, j] + {vector}[i] + {self.pick('j', 'n', 'v0[i]')}")
+        elif kind == "sums":
+            self.emit(f"T.gemm({self.operand('a')}, {self.operand('b')}, c0)")
+        else:
+            self.nest(kind == "loop")
+
+    def statements(self, count):
+        if not self.indices:
+            kinds = ["loop"] * min(count, 2)
+        else:
+            nests = ("loop", "branch") if len(self.indices) == 1 else ()
+            kinds = ["scores", "update", "sums", self.pick("scores", "update", "sums", *nests)]
+            self.random.shuffle(kinds)
+        for kind in kinds[: count if len(self.indices) > 1 else None]:
+            self.step(kind)
+
+
+def failure_of(seed, kind=Writer):
     """The program of a seed, and how it fails if it does."""
     for attempt in range(100):
-        writer = Writer(f"{seed}.{attempt}")
+        writer = kind(f"{seed}.{attempt}")
         program = Program(writer.source(), "sm_100a", writer.pick(0, 1, 3, 5))
         try:
             if "T.gemm" in program.source:
@@ -126,7 +161,8 @@ def failure_of(seed):
 
 
 @pytest.mark.parametrize("seed", [pytest.param(n, marks=() if n < 2 else pytest.mark.full) for n in range(12)])
-def test_random_accumulators(seed):
+@pytest.mark.parametrize("kind", [Writer, pytest.param(UpdatingWriter, marks=pytest.mark.full)])
+def test_random_accumulators(kind, seed):
     with without_ptxas():
-        program, failure = failure_of(seed)
+        program, failure = failure_of(seed, kind)
     assert failure is None, f"{failure.details}\n\nn = {program.n}\n{program.source}"

@@ -1,4 +1,6 @@
-"""The schedules that plain programs get on Blackwell: pairs under run-time sizes, and cluster launch control."""
+"""The schedules that plain programs get on Blackwell: pairs, cluster launch control, and the correction role."""
+
+import runpy
 
 import pytest
 import torch
@@ -140,3 +142,105 @@ def test_tiles_of_unequal_work_need_no_counter(off, dependent):
     run_anywhere(kernel, A, B, C, target="sm_100a")
     is_reached = torch.arange(64) < torch.arange(1024)[:, None] // 256 * 16
     assert_equal(C, (A * is_reached).float() @ B.float().T)
+
+
+def chain(rows=128, width=96, threads=256, update="vectors"):
+    """Each trip makes weights from one gemm, changes the sums, and adds a second gemm to them."""
+
+    @T.prim_func
+    def chain(
+        trips: T.int32,
+        Q: T.Tensor((4 * rows, 16), "float16"),
+        K: T.Tensor((256, 16), "float16"),
+        V: T.Tensor((256, width), "float16"),
+        Out: T.Tensor((4 * rows, width)),
+    ):
+        with T.Kernel(4, threads=threads) as block:
+            T.annotate_min_blocks_per_sm(1)
+            q, k = T.alloc_shared((rows, 16), "float16"), T.alloc_shared((32, 16), "float16")
+            v, weights = T.alloc_shared((32, width), "float16"), T.alloc_fragment((rows, 32), "float16")
+            scores, total = T.alloc_fragment((rows, 32), "float32"), T.alloc_fragment((rows, width), "float32")
+            top, signs = T.alloc_fragment((rows,), "float32"), T.alloc_fragment((width,), "float32")
+            T.copy(Q[block * rows, 0], q)
+            T.fill(total, 5)
+            for step in T.Pipelined(T.min(trips, 2 * block), num_stages=2):
+                T.copy(K[step * 32, 0], k)
+                T.copy(V[step * 32, 0], v)
+                T.gemm(q, k, scores, transpose_B=True, clear_accum=True)
+                T.reduce_max(scores, top, dim=1)
+                T.copy(scores, weights)
+                for j in T.Parallel(width):
+                    signs[j] = (j + step) % 3 - 1
+                for i, j in T.Parallel(rows, width):
+                    other = v[0, j] if update == "shared" else j
+                    total[i, j] = total[i, j] * signs[j] + top[i] + other * step
+                T.gemm(weights, v, total)
+                if update == "twice":
+                    for i, j in T.Parallel(rows, width):
+                        total[i, j] -= top[i]
+            T.copy(total, Out[block * rows, 0])
+
+    return chain
+
+
+def check_chain(off="", rows=128, width=96, threads=256, update="vectors"):
+    kernel, Out = compiled(chain(rows, width, threads, update), off=off), poisoned((4 * rows, width))
+    Q, K, V = integers(4 * rows, 16), integers(256, 16), integers(256, width)
+    run_anywhere(kernel, 5, Q, K, V, Out, target="sm_100a")
+    for block, (q, got) in enumerate(zip(Q.float().chunk(4), Out.chunk(4))):
+        total, columns = torch.full((rows, width), 5.0), torch.arange(width)
+        for step, k, v in zip(range(min(5, 2 * block)), K.float().split(32), V.float().split(32)):
+            top, other = (q @ k.T).amax(1, keepdim=True), v[0] if update == "shared" else columns
+            total = total * ((columns + step) % 3 - 1) + top * (update != "twice") + other * step + q @ k.T @ v
+        assert_equal(got, total)
+    return kernel
+
+
+def has_correction(kernel, threads=256):
+    return kernel.binary.launches[0].threads == threads + 256
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"width": 64},
+        *(
+            pytest.param(each, marks=full)
+            for each in (
+                {"update": "twice"},
+                {"rows": 64, "threads": 128},
+                {"rows": 256, "width": 48},
+                {"off": "loop_rotation"},
+                {"off": "persistence"},
+            )
+        ),
+    ],
+    ids=str,
+)
+def test_a_role_of_its_own_updates_the_sums(options):
+    """The first block has no trips, and the others go round every ring."""
+    assert has_correction(check_chain(**options), options.get("threads", 256))
+
+
+@full
+def test_the_threads_keep_an_update_that_reads_a_tile():
+    kernel = check_chain(update="shared")
+    assert not has_correction(kernel) and "no correction role updates 'total'" in remarks_of(kernel)
+
+
+@full
+def test_the_correction_role_can_be_switched_off():
+    assert not has_correction(check_chain("correction_role"))
+
+
+@full
+def test_attention_has_four_roles_and_its_gradients_tensor_memory(monkeypatch):
+    def run_checked(function, *args, **options):
+        kernel = function.compile(*args, **options)
+        assert_no_spills(kernel)
+        assert {form for _, _, form in products_in(kernel)} == {"SS", "TS"} and "mma.sync" not in kernel.asm["ptx"]
+        assert has_correction(kernel) == (function.__name__ == "attention") and cancels(kernel)
+        return run_anywhere(function, *args, target="sm_100a", **options)
+
+    monkeypatch.setenv("TILEC_TARGET", "sm_100a")
+    runpy.run_module("attention_backward")["check"](run_checked, heads=2, kv_heads=1, dim=128)

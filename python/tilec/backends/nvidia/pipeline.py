@@ -83,6 +83,7 @@ from .move_matrices import move_matrices
 from .outline import outline_kernels
 from .select_multimem import select_multimem
 from .tcgen05.allocate import allocate_tmem
+from .tcgen05.assign_correction import assign_correction
 from .tcgen05.assign_issuer import assign_issuer
 from .tcgen05.lower import lower_tmem
 from .tcgen05.move_operands import move_operands
@@ -139,6 +140,7 @@ PASSES = (
     stage_stores,
     overlap_gemms,
     assign_issuer,
+    assign_correction,
     fit_depths,
     prefetch_small_loads,
     follow_program,

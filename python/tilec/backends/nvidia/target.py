@@ -69,7 +69,14 @@ class NvidiaTarget(Target):
     role_size = 128
     engines = Engines(matrix=2048, alu=128, special_function=16)
     fewest_tiles_to_pair: ClassVar[int | None] = 1024
-    costly_switches = ("tile_ping_pong", "loop_rotation", "reordering", "hoisting", "delegated_loads")
+    costly_switches = (
+        "tile_ping_pong",
+        "correction_role",
+        "loop_rotation",
+        "reordering",
+        "hoisting",
+        "delegated_loads",
+    )
     # Whether TMA has formats for 4-bit elements.
     moves_nibbles = False
 
@@ -155,7 +162,7 @@ class NvidiaTarget(Target):
 
     def may_gain_without(self, switch: str, binary: Binary) -> bool:
         spilled = max(each.spilled_bytes for each in binary.resources.values())
-        if switch in ("tile_ping_pong", "delegated_loads"):
+        if switch in ("tile_ping_pong", "correction_role", "delegated_loads"):
             return spilled > 0
         is_serial = any(each.serializes_gemms for each in binary.resources.values())
         return spilled > _BEARABLE_SPILLS or (is_serial and switch != "hoisting")

@@ -13,7 +13,8 @@ from tilec.analysis.threads.exchanges import may_reach
 from tilec.analysis.threads.owners import Owners, owners_of, stay_on_threads
 from tilec.ir.annotations import WARP_PRIVATE
 from tilec.ir.control import SCRATCH
-from tilec.ir.structure import Op, enclosing
+from tilec.ir.structure import Op, current_threads, enclosing
+from tilec.ir.windows import window_of
 from tilec.target import Target
 from tilec.transforms.passes import is_enabled
 
@@ -63,10 +64,14 @@ def whole_touch(root: Op, kind: str, by_engine: bool = False) -> Touch:
     return Touch(taken.start, taken.stop, kind, by_engine, private_to=private_to)
 
 
-def _tmem_touch(access: Access) -> Touch:
+def _tmem_touch(access: Access, target: Target) -> Touch:
     """A buffer in tensor memory stands for one byte beyond shared memory. The engine keeps its own work in order."""
     place, issued = 2**32 + abs(hash(access.root)), access.op.name in ("tile.gemm", "tile.scale_copy")
-    return Touch(place, place + 1, "atomic" if issued else "write" if access.writes else "read")
+    touch, threads = Touch(place, place + 1, "write" if access.writes else "read"), current_threads(access.op)
+    if access.op.name == "tile.tmem_copy" and (len(threads) == target.role_size or window_of(access.buffer).is_whole):
+        # Such copies by the same threads give a cell to the same warp, and each waits for all its lanes.
+        return touch._replace(owners=Owners(hash((place, threads)), bytes(2)))
+    return touch._replace(kind="atomic") if issued else touch
 
 
 def _global_touches(hazards: Hazards) -> dict[Access, Touch]:
@@ -113,7 +118,7 @@ class Touches:
         for access in accesses:
             op = access.op
             if access.scope == "tmem":
-                found.add(_tmem_touch(access))
+                found.add(_tmem_touch(access, self.target))
                 continue
             if access.scope != "shared":
                 found.update([self._global_touches[access]] if access in self._global_touches else [])

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tilec.ir.structure import Op, holder_of, is_inside, statement_in, statements
+from tilec.ir.structure import Op, ancestors, holder_of, is_inside, statement_in, statements
+from tilec.ir.windows import scope_of
 
 from .graph import Node
 from .pipelines import LEND, RELEASE, RETURN_AFTER, RETURN_BEFORE, WAIT, Completion, Handoff, Pipeline, Turn
@@ -23,6 +24,10 @@ def rivals_of(use: Use, sharing: Sharing) -> list[Use]:
 def owner_of(root: Op, schedule: Schedule, sharing: Sharing) -> Agent:
     agents = {use.agent for use in sharing.uses[root] if root.name == "tile.alloc"}
     owners = [Agent(role.name) for role in schedule.roles]
+    if scope_of(root.result) == "tmem":
+        # Whoever else had it would only pass it on, in every trip.
+        depths = [(len(list(ancestors(use.op))), use.agent) for use in sharing.uses[root]]
+        owners.sort(key=lambda owner: -max((depth for depth, agent in depths if agent == owner), default=0))
     hosts = [Agent(agent.role) for agent in agents] if len(agents) == 1 else []
     return next((each for each in owners if each in agents), [*hosts, *owners][0])
 

@@ -17,7 +17,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.effects import accesses_in, waits_for_others, written_storage
 from tilec.analysis.footprint import bytes_as_asked
-from tilec.analysis.gemms import is_warpgroup_gemm
+from tilec.analysis.gemms import choose_implementation
 from tilec.analysis.integers import Integers
 from tilec.analysis.linear import LinearForms
 from tilec.ir import control
@@ -27,7 +27,7 @@ from tilec.ir.diagnostics import remark
 from tilec.ir.effects import is_pure
 from tilec.ir.structure import Op, clone, definer, holder_of, home_of, is_inside, replace, statements, walk
 from tilec.ir.types import buffer_type, lanes_of
-from tilec.ir.windows import root_of
+from tilec.ir.windows import root_of, scope_of
 from tilec.layout import memory
 from tilec.target import Target
 from tilec.transforms.passes import is_enabled, kernel_pass
@@ -116,6 +116,11 @@ def _stage(load: Op, indices: list[_Range], gemm: Op, kernel: Op, room: int, tar
     return size
 
 
+def _is_by_engine(gemm: Op, target: Target) -> bool:
+    engine = choose_implementation(gemm, target) if scope_of(gemm.c) == "fragment" else None
+    return engine is not None and engine.asynchronous
+
+
 def _candidates(loop: Op, written: set[object], target: Target) -> list[tuple[Op, list[_Range], Op]]:
     """Each load with its indices, and the first gemm of its block."""
     found = []
@@ -127,7 +132,7 @@ def _candidates(loop: Op, written: set[object], target: Target) -> list[tuple[Op
         if not is_plain or access.buffer != access.root.result or buffer_type(access.buffer).bits < 8:
             continue
         gemm = next((op for op in statements(spread.operation.block) if op.name == "tile.gemm"), None)
-        if gemm is None or not is_warpgroup_gemm(gemm, target):
+        if gemm is None or not _is_by_engine(gemm, target):
             continue
         if any(each.writes and each.scope != "fragment" for each in accesses_in(spread)):
             continue

@@ -21,7 +21,7 @@ from tilec.transforms.schedule.slices import Slices
 
 from .placement import COLUMNS, HOME, columns_of
 
-_ISSUER = "issuer"
+ISSUER = "issuer"
 
 
 def _repeats(op: Op) -> bool:
@@ -42,7 +42,8 @@ def _double_accumulators(schedule: Schedule, target: Target) -> None:
             spare -= columns_of(root)
 
 
-def _check_independent(issued: list[Op], graph: Graph) -> None:
+def check_independent(issued: list[Op], graph: Graph) -> None:
+    """Raises `Declined` unless another role can work out all that these statements need."""
     slices = Slices(graph.kernel)
     for read in slices.reads_in(slices.needed_by(issued).difference(issued)):
         if read.storage in graph.written or graph.acquires:
@@ -63,9 +64,9 @@ def assign_issuer(kernel: Op, target: Target) -> None:
     is_ours = all(HOME in root_of(op.c).attributes for op in gemms)
     if is_ours and is_enabled(kernel, "mma_role") and any(root_of(x) in loaded for op in gemms for x in (op.a, op.b)):
         try:
-            _check_independent(issued, graph)
-            schedule.roles.append(Role(_ISSUER, 1))
-            schedule.assigned |= {graph.nodes[op]: _ISSUER for op in issued}
+            check_independent(issued, graph)
+            schedule.roles.append(Role(ISSUER, 1))
+            schedule.assigned |= {graph.nodes[op]: ISSUER for op in issued}
         except Declined as reason:
             remark(gemms[0], f"no warp of its own issues this gemm: {reason}")
     schedule.write()

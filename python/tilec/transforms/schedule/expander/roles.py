@@ -48,7 +48,8 @@ def _fill_role(block: ir.Block, role: Role, program: list[Op], own: set[Op], nee
         _shift(block, owner.first.value)
         loops = [op for op in walk(owner, "tile.parallel") if "instruction" in op.attributes]
         writers = (enclosing(a.op, "tile.parallel") or a.op for a in accesses_in(owner, "shared", "global") if a.writes)
-        set_attr(owner, PRODUCER, all(op in loops or (op.name == "tile.bulk_copy" and op.barriers) for op in writers))
+        only_loads = all(op in loops or (op.name == "tile.bulk_copy" and op.barriers) for op in writers)
+        set_attr(owner, PRODUCER, only_loads and not walk(owner, "tile.tmem_copy"))
         if loops:
             # A thread must outlive its moves.
             with at_end(block):

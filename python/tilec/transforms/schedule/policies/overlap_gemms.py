@@ -193,6 +193,9 @@ def _obstacle(scope: Scope, gemms: list[Node], schedule: Schedule) -> str | None
         return "a gemm is under a condition that the rest of the trip is not, or that the loop itself changes"
     if schedule.is_rearranged(scope):
         return "a load runs on the same threads, and needs a barrier in every trip"
+    inner = {a.root for node in scope.nodes if node.inner for a in node.accesses if a.scope == "tmem" and a.writes}
+    if any(inner & node.written for node in scope.nodes if not node.inner):
+        return "the loop and one inside it fill the same tensor memory"
     return None
 
 
