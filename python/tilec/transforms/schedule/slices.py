@@ -13,7 +13,7 @@ from tilec.ir.effects import is_pure
 from tilec.ir.structure import Op, ancestors, blocks_of, captured_by, clone, home_of, is_inside, walk
 from tilec.ir.windows import root_of, scope_of
 
-from .graph import Declined, describe
+from .graph import Declined, Graph, describe
 
 # These stay at the top of the kernel, where all roles see them.
 COMMON_OPS = ("tile.alloc", "tile.pipeline")
@@ -85,6 +85,14 @@ class Slices:
         """The reads of shared and global memory among what `needed_by` found."""
         leaves = (op for op in needed if not op.name.startswith("scf.") and op.name not in _WITHOUT_DATA)
         return [a for op in leaves if not is_pure(op) for a in accesses_in(op, "shared", "global") if a.reads]
+
+
+def check_independent(ops: list[Op], graph: Graph) -> None:
+    """Raises `Declined` unless another role can work out all that these statements need."""
+    slices = Slices(graph.kernel)
+    for read in slices.reads_in(slices.needed_by(ops).difference(ops)):
+        if read.storage in graph.written or graph.acquires:
+            raise Declined(f"it depends on '{read.root.label.value}', which may change while the kernel runs")
 
 
 def _guards(wait: Op, needed: set[Op], given: set[Op]) -> bool:

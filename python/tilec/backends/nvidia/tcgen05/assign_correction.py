@@ -31,9 +31,9 @@ from tilec.transforms.builders.redirect import redirect
 from tilec.transforms.passes import is_enabled, kernel_pass, rely_on
 from tilec.transforms.schedule.graph import Declined, Graph, describe
 from tilec.transforms.schedule.occupancy import added_threads, instructions_fit, resident_blocks
+from tilec.transforms.schedule.slices import check_independent
 
 from ..ptx import WARPGROUP
-from .assign_issuer import ISSUER, check_independent
 from .placement import HOME, Placement, Sharing
 
 _CORRECTION = "correction"
@@ -176,8 +176,8 @@ def _keep_in_tmem(found: _Accumulator) -> None:
 @kernel_pass("tile-nvvm-assign-correction")
 def assign_correction(kernel: Op, target: Target) -> None:
     """Gives a role of its own the updates of an accumulator in tensor memory between a loop's gemms."""
-    roles = roles_of(kernel)
-    if roles[-1].name != ISSUER or not is_enabled(kernel, "correction_role") or walk(kernel, "tile.placed"):
+    roles, has_issuer = roles_of(kernel), any(place_of(op).role for op in walk(kernel, "tile.gemm"))
+    if not has_issuer or not is_enabled(kernel, "correction_role") or walk(kernel, "tile.placed"):
         return
     # Two blocks on a multiprocessor hide each other's waits already.
     if resident_blocks(kernel, target) > 1:

@@ -17,11 +17,11 @@ from tilec.transforms.passes import is_enabled, kernel_pass
 from tilec.transforms.schedule.graph import Declined, Graph
 from tilec.transforms.schedule.occupancy import resident_blocks
 from tilec.transforms.schedule.plan import MATRIX, Schedule, engine_of, is_explicit
-from tilec.transforms.schedule.slices import Slices
+from tilec.transforms.schedule.slices import check_independent
 
 from .placement import COLUMNS, HOME, columns_of
 
-ISSUER = "issuer"
+_ISSUER = "issuer"
 
 
 def _repeats(op: Op) -> bool:
@@ -42,14 +42,6 @@ def _double_accumulators(schedule: Schedule, target: Target) -> None:
             spare -= columns_of(root)
 
 
-def check_independent(issued: list[Op], graph: Graph) -> None:
-    """Raises `Declined` unless another role can work out all that these statements need."""
-    slices = Slices(graph.kernel)
-    for read in slices.reads_in(slices.needed_by(issued).difference(issued)):
-        if read.storage in graph.written or graph.acquires:
-            raise Declined(f"it depends on '{read.root.label.value}', which may change while the kernel runs")
-
-
 @kernel_pass("tile-nvvm-assign-issuer")
 def assign_issuer(kernel: Op, target: Target) -> None:
     """Gives the gemms into tensor memory a role of their own, and their accumulators a second version."""
@@ -65,8 +57,8 @@ def assign_issuer(kernel: Op, target: Target) -> None:
     if is_ours and is_enabled(kernel, "mma_role") and any(root_of(x) in loaded for op in gemms for x in (op.a, op.b)):
         try:
             check_independent(issued, graph)
-            schedule.roles.append(Role(ISSUER, 1))
-            schedule.assigned |= {graph.nodes[op]: ISSUER for op in issued}
+            schedule.roles.append(Role(_ISSUER, 1))
+            schedule.assigned |= {graph.nodes[op]: _ISSUER for op in issued}
         except Declined as reason:
             remark(gemms[0], f"no warp of its own issues this gemm: {reason}")
     schedule.write()
