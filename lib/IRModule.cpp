@@ -164,6 +164,13 @@ static void defineUses(nb::module_ &module) {
 
   module.def("has_uses", [](PyValue &value) { return !mlirOpOperandIsNull(mlirValueGetFirstUse(value)); });
 
+  module.def("is_unused", [](PyOperationBase &op) {
+    for (intptr_t n = 0; n < mlirOperationGetNumResults(rawOf(op)); ++n)
+      if (!mlirOpOperandIsNull(mlirValueGetFirstUse(mlirOperationGetResult(rawOf(op), n))))
+        return false;
+    return true;
+  });
+
   module.def("users", [](PyValue &value, nb::tuple wanted) {
     Names names(wanted);
     std::unordered_set<const void *> seen;

@@ -53,14 +53,14 @@ class Integers:
         value = known(value)
         if isinstance(value, int):
             return Bounds(value, value, abs(value))
-        if value not in self._bounds:
+        if (found := self._bounds.get(value)) is None:
             op, whole = definer(value), _any_value(value)
             found = (self._of_argument(value) if op is None else self._of_result(op)) or whole
             # Wrapping keeps only the factors of two.
             fits = found.within(whole.low, whole.high + 1)
             found = found if fits else _any_value(value, found.divisor & -found.divisor)
-            self._bounds[value] = found._replace(divisor=math.lcm(found.divisor, _assumed_divisor(value)))
-        return self._bounds[value]
+            self._bounds[value] = found = Bounds(*found[:2], math.lcm(found.divisor, _assumed_divisor(value)))
+        return found
 
     def may_have_wrapped(self, value: ir.Value) -> bool:
         return self.bounds(value)[:2] == _any_value(value)[:2]

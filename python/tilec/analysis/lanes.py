@@ -11,7 +11,7 @@ import numpy as np
 from tilec._mlir import ir
 from tilec.ir.attributes import get_attr
 from tilec.ir.scalars import COMPARISONS, known
-from tilec.ir.structure import Op, blocks_of, definer, home_of, is_inside, statements
+from tilec.ir.structure import Op, blocks_of, definer, home_of, is_inside
 from tilec.ir.windows import Window, window_of
 from tilec.layout import memory
 from tilec.layout.digits import Table
@@ -44,11 +44,14 @@ class Lanes:
         self._zero = np.zeros([1] * len(extents), dtype=np.int64)
         grids = np.ix_(*map(np.arange, extents))
         self._forms = {index: Form(grid, 0, self.limit) for index, grid in zip(indices, grids)}
+        self._runs: dict[ir.Value, int] = {}
 
     def run(self, value: ir.Value) -> int:
         """The length of the aligned runs of iterations over which `value` stays the same."""
-        form = self._form(value)
-        return min(form.run, self._table_run(form.table))
+        if value not in self._runs:
+            form = self._form(value)
+            self._runs[value] = min(form.run, self._table_run(form.table))
+        return self._runs[value]
 
     def distinct_run(self, value: ir.Value) -> int:
         """The length of the aligned runs of iterations within which `value` never repeats."""
@@ -129,9 +132,7 @@ class Lanes:
             is_index = op.name == "scf.for" and len(op.results) == 0
             return self._unknown(value, min(map(self.run, op.operands)) if is_index else 1)
         if op.name == "scf.if":
-            yielded = [
-                block.operations[len(statements(block))].operands[value.result_number] for block in blocks_of(op)
-            ]
+            yielded = [block.operations[-1].operands[value.result_number] for block in blocks_of(op)]
             return self._unknown(value, min(map(self.run, [op.condition, *yielded])))
         if op.name == "tile.load" and "order" not in op.attributes:
             operands = [*op.indices, *([op.mask] if op.mask is not None else []), op.buffer]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+
 from tilec._mlir import ir
 from tilec.ir.foreign import FOREIGN_OPS
-from tilec.ir.structure import Op, ancestors, blocks_of, current_threads, enclosing, statements, users, walk
+from tilec.ir.structure import Op, ancestors, blocks_of, current_threads, enclosing, holder_of, users, walk
 from tilec.ir.windows import root_of, scope_of
 
 from .effects import is_pure
@@ -12,7 +14,7 @@ from .evaluation import can_apply, over_threads
 
 
 def terminator_of(block: ir.Block) -> Op:
-    return block.operations[len(statements(block))]
+    return block.operations[-1]
 
 
 def controls_of(op: Op) -> list[ir.Value]:
@@ -20,6 +22,14 @@ def controls_of(op: Op) -> list[ir.Value]:
     if op.name == "scf.while":
         return [terminator_of(blocks_of(op)[0]).operands[0]]
     return list(op.operands) if op.name in ("scf.if", "scf.for") else []
+
+
+def _controls_round(op: Op) -> list[ir.Value] | None:
+    """Those of `op` and of the ops round it. None within a parallel loop."""
+    nest = [op, *ancestors(op)]
+    return (
+        None if any(each.name == "tile.parallel" for each in nest) else [v for each in nest for v in controls_of(each)]
+    )
 
 
 class Divergence:
@@ -54,6 +64,7 @@ class Uniformity(Divergence):
     def __init__(self, kernel: Op) -> None:
         super().__init__()
         self._sharing: dict[ir.Value, set[range]] = {}
+        self._controls_round = functools.cache(_controls_round)
         ops, count = [op for op in walk(kernel)[1:] if op.name != "arith.constant"], -1
         while count != len(self._varying):
             count = len(self._varying)
@@ -61,7 +72,8 @@ class Uniformity(Divergence):
 
     def _on_some_threads(self, store: Op) -> bool:
         """Whether some of the threads that use a private buffer may miss a store to it."""
-        if any(op.name == "tile.parallel" or self.diverges(op) for op in ancestors(store)):
+        controls = self._controls_round(holder_of(store))
+        if controls is None or not self._varying.isdisjoint(controls):
             return True
         storing = current_threads(store)
         if storing == current_threads(root_of(store.buffer)):

@@ -11,6 +11,7 @@ from tilec._mlir._mlir_libs import _tilec_ir
 from tilec._mlir.dialects import arith, tile
 
 from .attributes import int_attr
+from .context import cached_in_context
 from .types import bits_of, is_float, is_narrow_float, is_signed, lanes_of, parse_type, value_name
 
 # An integer that is known now, or only at run time.
@@ -25,16 +26,26 @@ def create(name: str, result: ir.Type, *operands: ir.Value, **attributes: ir.Att
     return _tilec_ir.create(name, result, operands, attributes)
 
 
-def constant(value: float, type_: ir.Type | str = "i32") -> ir.Value:
-    """A scalar constant, or a vector of equal ones."""
-    type_ = parse_type(type_) if isinstance(type_, str) else type_
+def _constant_attr(value: float, type_: ir.Type) -> ir.Attribute:
     element = type_.element_type if (is_vector := isinstance(type_, ir.VectorType)) else type_
     if isinstance(element, ir.IntegerType):
         half = 1 << (element.width - 1)
         attr = ir.IntegerAttr.get(element, (int(value) + half) % (2 * half) - half)
     else:
         attr = ir.FloatAttr.get(element, float(value))
-    return create("arith.constant", type_, value=ir.DenseElementsAttr.get_splat(type_, attr) if is_vector else attr)
+    return ir.DenseElementsAttr.get_splat(type_, attr) if is_vector else attr
+
+
+# Not for floats, since a cache takes -0.0 for 0.0.
+_integer_attr = cached_in_context(_constant_attr)
+
+
+def constant(value: float, type_: ir.Type | str = "i32") -> ir.Value:
+    """A scalar constant, or a vector of equal ones."""
+    type_ = parse_type(type_) if isinstance(type_, str) else type_
+    return create(
+        "arith.constant", type_, value=(_integer_attr if type(value) is int else _constant_attr)(value, type_)
+    )
 
 
 def thread_id() -> ir.Value:

@@ -94,6 +94,11 @@ def has_uses(value: ir.Value) -> bool:
     return _tilec_ir.has_uses(value)
 
 
+def is_unused(op: Op) -> bool:
+    """Whether none of its results has a use."""
+    return _tilec_ir.is_unused(op)
+
+
 def current_threads(op: Op) -> range:
     """The threads that reach `op`."""
     scope = enclosing(op, "tile.threads", "tile.kernel")

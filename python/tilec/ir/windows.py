@@ -65,18 +65,20 @@ def is_zero(value: Int) -> bool:
 
 
 def window_of(value: ir.Value) -> Window:
-    op, shape = definer(value), buffer_type(value).shape
+    op, type_ = definer(value), buffer_type(value)
+    shape = type_.shape
     origin: tuple[Int, ...] = (0,) * len(shape)
     limits: tuple[Int, ...] = ()
     if op is not None and op.name == "tile.slice":
         origin, limits = tuple(map(known, op.origin)), tuple(map(known, op.limits))
-        value, op = op.source, definer(op.source)
+        value = op.source
+        op, type_ = definer(value), buffer_type(value)
     version = None
     while op is not None and op.name in ("tile.view", "tile.version"):
         version = op.index if op.name == "tile.version" else version
         op = definer(op.source)
     assert op is not None, "the verifier holds a buffer to come from an op"
-    return Window(op, value, buffer_type(value), origin, shape, limits, version)
+    return Window(op, value, type_, origin, shape, limits, version)
 
 
 def root_of(value: ir.Value) -> Op:

@@ -53,12 +53,14 @@ def weighted(digits: Iterable[Digit]) -> Iterator[tuple[int, Digit]]:
         weight *= digit.extent
 
 
+@functools.lru_cache(maxsize=64)
 def axis_coordinates(digits: tuple[Digit, ...], rank: int) -> Table:
     """What each position along one hardware axis adds to each coordinate, as a [rank, positions] array."""
     positions = np.arange(math.prod(digit.extent for digit in digits))
     coordinates = np.zeros((rank, len(positions)), dtype=np.int64)
     for weight, digit in weighted(digits):
         coordinates[digit.dim] += positions // weight % digit.extent * digit.stride
+    coordinates.flags.writeable = False
     return coordinates
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -29,9 +29,7 @@ class TileLayout:
 
     @classmethod
     def from_factors(cls, shape: Sequence[int], factors: Factors) -> TileLayout:
-        layout = cls(shape, expand(tuple(shape), factors))
-        layout.factors = factors
-        return layout
+        return _expanded(tuple(shape), factors)
 
     @classmethod
     def distributed(
@@ -46,7 +44,7 @@ class TileLayout:
     @cached_property
     def factors(self) -> Factors | None:
         """The same layout as mixed-radix digits, or None if it is irregular."""
-        return factor(self.shape, self.table)
+        return _factored(self)
 
     @property
     def is_distributed(self) -> bool:
@@ -112,3 +110,16 @@ class TileLayout:
 
     def __repr__(self) -> str:
         return f"TileLayout({self.shape}, {self.factors or self.table.tolist()})"
+
+
+# A kernel has few different layouts, which its passes derive again and again.
+@lru_cache(maxsize=32)
+def _expanded(shape: tuple[int, ...], factors: Factors) -> TileLayout:
+    layout = TileLayout(shape, expand(shape, factors))
+    layout.factors = factors
+    return layout
+
+
+@lru_cache(maxsize=32)
+def _factored(layout: TileLayout) -> Factors | None:
+    return factor(layout.shape, layout.table)

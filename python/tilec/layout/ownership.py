@@ -7,6 +7,8 @@ iteration may touch, or `HOLE`.
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +16,22 @@ from tilec.identity import Identity
 
 from .digits import HOLE, Table
 from .layout import TileLayout
+
+Result = TypeVar("Result")
+
+
+def _cached(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Tables count by their identity. Most tables of elements come from a cache, and nothing changes one."""
+
+    @functools.lru_cache(maxsize=16)
+    def by_keys(*keys: Any) -> Result:
+        return function(*(key.value if isinstance(key, Identity) else key for key in keys))
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Result:
+        return by_keys(*(Identity(each) if isinstance(each, np.ndarray) else each for each in arguments))
+
+    return call
 
 
 def _gather(rows: Table, table: Table) -> Table:
@@ -45,12 +63,14 @@ def holds_twice(table: Table) -> bool:
     return bool(((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != HOLE)).any())
 
 
+@_cached
 def fragment_for(loop: TileLayout, elements: Table, shape: tuple[int, ...]) -> TileLayout | None:
     """The layout that puts each element on just the threads that touch it, if they touch all of the fragment."""
     layout = TileLayout(shape, _distinct_columns(_gather(elements, loop.table)))
     return layout if layout.is_complete and not holds_twice(layout.table) else None
 
 
+@_cached
 def loop_for(fragment: TileLayout, elements: Table, shape: tuple[int, ...]) -> TileLayout | None:
     """The layout that runs each iteration on the threads that hold an element which it touches."""
     touched = elements.max(axis=1)
@@ -64,19 +84,14 @@ def loop_for(fragment: TileLayout, elements: Table, shape: tuple[int, ...]) -> T
     return TileLayout(shape, table[:, (table != HOLE).any(axis=0)])
 
 
+@_cached
 def slots_for(loop: TileLayout, fragment: TileLayout, elements: Table) -> Table | None:
     """The fragment's slot for each loop slot and column of `elements`, or `HOLE` where no thread needs one.
 
     It is None unless every thread holds what it touches, and all of them in the same slot: only then is the access
     one to a fixed register.
     """
-    # Most tables of elements come from a cache, and nothing changes one.
-    return _slots_for(loop, fragment, Identity(elements))
-
-
-@functools.lru_cache(maxsize=16)
-def _slots_for(loop: TileLayout, fragment: TileLayout, elements: Identity) -> Table | None:
-    wanted = _gather(elements.value, loop.table)
+    wanted = _gather(elements, loop.table)
     needed = wanted != HOLE
     if needed[len(fragment.table) :].any():
         return None
@@ -90,11 +105,13 @@ def _slots_for(loop: TileLayout, fragment: TileLayout, elements: Identity) -> Ta
     return found
 
 
+@_cached
 def reaches_every_replica(loop: TileLayout, fragment: TileLayout, elements: Table) -> bool:
     """Whether a write that `slots_for` accepts leaves no stale copy."""
     return bool(((fragment.replicas[elements] == loop.replicas[:, None]) | (elements == HOLE)).all())
 
 
+@_cached
 def is_injective(elements: Table) -> bool:
     """Whether no two iterations touch the same element first."""
     touched = elements.max(axis=1)

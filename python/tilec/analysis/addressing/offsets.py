@@ -13,7 +13,7 @@ from tilec._mlir import ir
 from tilec.analysis.integers import Integers, argument_attr, floor_remainder
 from tilec.ir.attributes import get_attr
 from tilec.ir.scalars import COMPARISONS, known
-from tilec.ir.structure import Op, blocks_of, definer, home_of, statements, users, walk
+from tilec.ir.structure import Op, blocks_of, definer, home_of, users, walk
 from tilec.ir.types import buffer_type
 from tilec.ir.windows import root_of
 
@@ -61,9 +61,7 @@ def signed_step(value: ir.Value) -> tuple[str, list[ir.Value]]:
 
 def choices_of(value: ir.Value) -> list[ir.Value]:
     """What the branches of an `scf.if` give for its result."""
-    return [
-        block.operations[len(statements(block))].operands[value.result_number] for block in blocks_of(home_of(value))
-    ]
+    return [block.operations[-1].operands[value.result_number] for block in blocks_of(home_of(value))]
 
 
 def is_size(value: ir.Value) -> bool:

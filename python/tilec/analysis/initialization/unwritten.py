@@ -22,6 +22,7 @@ from tilec.ir.structure import (
     blocks_of,
     body_of,
     current_threads,
+    holder_of,
     home_of,
     is_inside,
     kernel_of,
@@ -259,9 +260,19 @@ def _writes_all(access: Access) -> bool:
     return op.name not in ELEMENT_OPS and access.writes and not _reads(access) and window_of(access.buffer).is_whole
 
 
+def _loop_writing_all(access: Access) -> Op | None:
+    """The parallel loop in which a store gives each element of a fragment a value, at the loop's own indices."""
+    op, loop = access.op, holder_of(access.op)
+    if op.name != "tile.store" or access.scope != "fragment" or loop.name != "tile.parallel" or op.mask is not None:
+        return None
+    is_whole = access.buffer == access.root.result and tuple(loop.extents) == buffer_type(access.buffer).shape
+    return loop if is_whole and list(op.indices) == list(body_of(loop).arguments) else None
+
+
 def first_unwritten_read(accesses: list[Access], integers: Integers, loops_run: bool = False) -> Access | None:
     """`accesses` are all those of one buffer. With `loops_run`, every serial loop is taken to make a trip."""
     whole = [access.op for access in accesses if _writes_all(access)]
+    whole += [loop for loop in map(_loop_writing_all, accesses) if loop is not None]
     reads = [access for access in accesses if _reads(access) and not any(precedes(op, access.op) for op in whole)]
     if not reads:
         return None

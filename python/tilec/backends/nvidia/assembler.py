@@ -13,7 +13,6 @@ from subprocess import DEVNULL, PIPE, Popen
 
 from tilec._mlir import ir
 from tilec._mlir._mlir_libs import _tilec
-from tilec._mlir.passmanager import PassManager
 from tilec.errors import CompileError, SourceLine
 from tilec.ir.annotations import LINKED
 from tilec.ir.attributes import get_attr
@@ -22,12 +21,13 @@ from tilec.ir.structure import Op, body_of, statements
 from tilec.options import Options
 from tilec.plan import Binary, KernelResources
 from tilec.transforms.lower.outline_kernels import launches_of
+from tilec.transforms.passes import upstream
 
 from .foreign.clang import SEPARATOR, write_bitcode
 from .target import NvidiaTarget
 from .toolkit import ptxas_of_cuda_13, toolkit_file
 
-_LINE_TABLES = "builtin.module(ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly})"
+_LINE_TABLES = upstream("ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly}")
 _LLVM_PASSES = "default<O3>"
 # In LLVM 22 it cuts eight neighbouring halves into vectors of 2 and 6, which the back end would have stored as one.
 _SKIPPED_PASS = "SLPVectorizerPass"
@@ -39,7 +39,7 @@ def assemble(module: ir.Module, target: NvidiaTarget, options: Options) -> Binar
     launches = launches_of(module.operation)
     functions = {op.sym_name.value: op for op in statements(body_of(module.operation))}
     library = toolkit_file("nvvm/libdevice/libdevice.10.bc") if any(n.startswith("__nv_") for n in functions) else ""
-    PassManager.parse(_LINE_TABLES).run(module.operation)
+    _LINE_TABLES.run(module.operation, target)
     skipped = _SKIPPED_PASS + ",LICMPass" * ("hoisting" in options.disabled)
     features = "+ptx{}{}".format(*target.newest_ptx)
     try:

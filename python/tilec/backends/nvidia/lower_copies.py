@@ -174,6 +174,8 @@ def _wait(op: Op, target: Target) -> None:
 
 def _hinted_access(op: Op, target: Target) -> None:
     """A load or store of whole words with an eviction policy. Narrower ones go without the hint."""
+    if "eviction_policy" not in op.attributes and PERSISTING not in root_of(op.buffer).attributes:
+        return
     window, type_ = window_of(op.buffer), (op.result if op.name == "tile.load" else op.value).type
     count, spare = divmod(lanes_of(op.result if op.name == "tile.load" else op.value) * window.type.bits, 32)
     if (

@@ -25,8 +25,8 @@ from tilec.ir.structure import (
     clone,
     definer,
     enclosing,
-    has_uses,
     is_inside,
+    is_unused,
     launched_threads,
     parent_of,
     replace,
@@ -147,7 +147,7 @@ def refuse_leftovers(function: Op, target: Target) -> None:
 
 
 def _is_dead(op: Op) -> bool:
-    return (is_pure(op) or op.name == "tile.alloc") and not any(map(has_uses, op.results))
+    return is_unused(op) and (is_pure(op) or op.name == "tile.alloc")
 
 
 def _drop_dead_buffers(root: Op, keep: set[Op]) -> None:

@@ -39,12 +39,12 @@ from tilec.ir.structure import (
     statements,
     walk,
 )
-from tilec.ir.windows import root_of
+from tilec.ir.windows import root_of, scope_of
 from tilec.target import Target
 from tilec.transforms.passes import kernel_pass
 
 from .converge import has_inner_hazard, make_convergent
-from .touches import Touch, Touches, whole_touch
+from .touches import Touch, Touches
 
 _SIGNALS = ("tile.mbarrier_arrive", "tile.mbarrier_expect", "tile.cluster_arrive", "tile.barrier")
 # Waits count no further back than this many bulk stores.
@@ -96,6 +96,16 @@ def _opens_a_stage(op: Op) -> bool:
     return is_wait and NUM_STAGES in next(ancestors(op)).attributes
 
 
+def _statements_that_count(block: ir.Block) -> list[Op]:
+    """Most only compute, or touch a thread's own registers. The place after a stage's wait counts whatever it holds."""
+
+    def counts(op: Op) -> bool:
+        return scope_of(op.buffer) not in ("fragment", "local") if op.name in ELEMENT_OPS else not is_pure(op)
+
+    ops = statements(block)
+    return [op for n, op in enumerate(ops) if counts(op) or (n and _opens_a_stage(ops[n - 1]))]
+
+
 class _Planner:
     def __init__(self, kernel: Op, target: Target) -> None:
         regions = Regions(kernel)
@@ -108,7 +118,7 @@ class _Planner:
         self.unfinished: dict[Op, bool] = {}
         self._finished: dict[Op, list[Touch]] = {}
         # Each loop is walked until nothing changes.
-        self._statements = functools.cache(statements)
+        self._statements = functools.cache(_statements_that_count)
         self._is_divergent = functools.cache(functools.partial(is_divergent, uniformity=self.uniformity))
         self.touches = Touches(kernel, self.hazards, target)
         self._engine_touches = [touch for touch in self.touches.of(kernel) if touch.by_engine]
@@ -155,7 +165,7 @@ class _Planner:
             if position and _opens_a_stage(ops[position - 1]):
                 # One barrier here serves both the next loads, which are under a condition, and this stage's uses.
                 roots = filter(self.touches.is_tracked, map(root_of, ops[position - 1].buffers))
-                state = self._order(op, [whole_touch(root, "read") for root in roots], state)
+                state = self._order(op, [self.touches.whole(root, "read") for root in roots], state)
             if is_pure(op):
                 continue
             if PRODUCER in op.attributes:
@@ -265,7 +275,7 @@ class _Planner:
         """Those who wait for a signal may have an engine read what was written before it, or write what was read."""
         if roots := [root_of(buffer) for buffer in getattr(signal, "releases", ())]:
             # An arrival that names its buffers is the compiler's own, and speaks of nothing else.
-            released = [whole_touch(root, "write") for root in roots if root not in self._for_threads_alone]
+            released = [self.touches.whole(root, "write") for root in roots if root not in self._for_threads_alone]
             earlier = [touch for touch in unfenced if any(map(touch.overlaps, released))]
         else:
             earlier = self._ahead_of_engines(signal, unfenced)
@@ -281,7 +291,9 @@ class _Planner:
 
     def _landed(self, wait: Op, state: Pending) -> Pending:
         roots = [*map(root_of, wait.buffers)] or self._moved_into
-        return self._record([whole_touch(root, "write") for root in roots if self.touches.is_tracked(root)], state)
+        return self._record(
+            [self.touches.whole(root, "write") for root in roots if self.touches.is_tracked(root)], state
+        )
 
     def _record(self, touches: list[Touch], state: Pending) -> Pending:
         return state | Pending(frozenset(touches), frozenset(touch for touch in touches if not touch.by_engine))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -58,12 +59,6 @@ class Touch(NamedTuple):
         return self.overlaps(later) and not (commute or stay_on_threads(self.owners, later.owners))
 
 
-def whole_touch(root: Op, kind: str, by_engine: bool = False) -> Touch:
-    taken = shared_range(root)
-    private_to = hash(root) if WARP_PRIVATE in root.attributes else None
-    return Touch(taken.start, taken.stop, kind, by_engine, private_to=private_to)
-
-
 def _tmem_touch(access: Access, target: Target) -> Touch:
     """A buffer in tensor memory stands for one byte beyond shared memory. The engine keeps its own work in order."""
     place, issued = 2**32 + abs(hash(access.root)), access.op.name in ("tile.gemm", "tile.scale_copy")
@@ -95,8 +90,13 @@ class Touches:
         self.target = target
         self._touches: dict[Op, list[Touch]] = {}
         self._owners: dict[Op, Owners | None] = {}
+        self._shared_range = functools.cache(shared_range)
         self._orders_all = is_enabled(kernel, "barriers")
         self._global_touches = _global_touches(hazards) if self._orders_all else {}
+
+    def whole(self, root: Op, kind: str, by_engine: bool = False) -> Touch:
+        taken, private_to = self._shared_range(root), hash(root) if WARP_PRIVATE in root.attributes else None
+        return Touch(taken.start, taken.stop, kind, by_engine, private_to=private_to)
 
     def is_tracked(self, root: Op) -> bool:
         return self._orders_all or SCRATCH in root.attributes
@@ -135,7 +135,7 @@ class Touches:
             is_read_by_gemm = op.name == "tile.retire" or bool(implementation and implementation.asynchronous)
             by_engine = access.by_engine or (is_read_by_gemm and not is_metadata)
             kind = "atomic" if access.combiner else "write" if access.writes else "read"
-            touch = whole_touch(access.root, kind, by_engine)
+            touch = self.whole(access.root, kind, by_engine)
             if "by_engine" in op.attributes:
                 # Foreign code may touch a buffer both ways.
                 found.add(touch._replace(by_engine=True))

@@ -13,7 +13,7 @@ from tilec.analysis.addressing.offsets import OFFSET_OPERANDS, UNSIGNED, is_unsi
 from tilec.analysis.addressing.widths import WIDE, Widths
 from tilec.ir import scalars as s
 from tilec.ir.attributes import set_attr
-from tilec.ir.structure import Op, after, at_start, body_of, definer, has_uses, home_of, parent_of, walk
+from tilec.ir.structure import Op, after, at_start, body_of, definer, home_of, is_unused, parent_of, walk
 from tilec.ir.types import buffer_type, is_buffer, parse_type
 from tilec.ir.windows import root_of, scope_of
 from tilec.plan import HostExpr
@@ -46,7 +46,7 @@ class _Widener:
             with op.location:
                 self._visit(op, self._steps.get(op.results[0], "") if len(op.results) == 1 else "")
         for op in reversed(walk(function)):
-            if op.name.startswith("arith.") and not any(map(has_uses, op.results)):
+            if op.name.startswith("arith.") and is_unused(op):
                 op.erase()
         types = [argument.type for argument in body_of(function).arguments]
         set_attr(function, "function_type", ir.TypeAttr.get(ir.FunctionType.get(types, [])))

@@ -10,7 +10,7 @@ from tilec.analysis.effects import Access, accesses_in, by_root, repeatable_wait
 from tilec.analysis.regions import may_come_before
 from tilec.analysis.uniformity import terminator_of
 from tilec.ir.effects import is_pure
-from tilec.ir.structure import Op, ancestors, blocks_of, captured_by, clone, home_of, is_inside, walk
+from tilec.ir.structure import Op, ancestors, blocks_of, captured_by, clone, home_of, is_inside, ops_of, walk
 from tilec.ir.windows import root_of, scope_of
 
 from .graph import Declined, Graph, describe
@@ -119,4 +119,4 @@ def clone_slice(ops: Iterable[Op], needed: set[Op], whole: set[Op], mapping: dic
                 emptied = twin.blocks.append(*(argument.type for argument in block.arguments))
                 mapping.update(zip(block.arguments, emptied.arguments))
                 with ir.InsertionPoint(emptied):
-                    clone_slice(list(block.operations), needed, whole, mapping)
+                    clone_slice(ops_of(block), needed, whole, mapping)

@@ -14,7 +14,7 @@ from tilec.ir import control
 from tilec.ir.attributes import get_attr
 from tilec.ir.diagnostics import remark
 from tilec.ir.layouts import layout_of
-from tilec.ir.structure import Op, body_of, has_uses, is_inside, parent_of, walk
+from tilec.ir.structure import Op, body_of, is_inside, is_unused, parent_of, walk
 from tilec.ir.types import buffer_type
 from tilec.ir.windows import window_of
 from tilec.target import Target
@@ -59,7 +59,7 @@ def _split(fill: Op, kernel: Op) -> Op:
     with ir.InsertionPoint(store):
         store.operands[0] = control.load(held, list(body_of(fill).arguments))
     for op in reversed(walk(fill)[1:]):
-        if len(op.results) and not any(map(has_uses, op.results)):
+        if len(op.results) and is_unused(op):
             op.erase()
     return load
 
