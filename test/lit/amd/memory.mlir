@@ -14,7 +14,17 @@ func.func @spaces_and_scopes(%global: !llvm.ptr<1>, %shared: !llvm.ptr<3>, %x: f
     // CHECK: syncscope("workgroup") monotonic :
     %1 = llvm.atomicrmw fadd %shared, %x syncscope("block") monotonic : !llvm.ptr<3>, f32
     // CHECK: llvm.fence syncscope("agent") release
+    // CHECK-NEXT: scf.for
     llvm.fence syncscope("device") release
+    scf.for %i = %c1 to %c1 step %c1 : i32 {
+      // CHECK-NEXT: llvm.fence syncscope("workgroup") release
+      // CHECK-NEXT: rocdl.s.waitcnt 49279
+      // CHECK-NEXT: llvm.fence syncscope("agent") release
+      // CHECK-NEXT: rocdl.s.waitcnt 49279
+      // CHECK-NEXT: rocdl.s.waitcnt 3952
+      llvm.fence syncscope("block") release
+      llvm.fence syncscope("device") release
+    }
   }
   return
 }

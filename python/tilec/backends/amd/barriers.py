@@ -7,6 +7,7 @@ from tilec._mlir.dialects import llvm, rocdl
 from tilec.ir.intrinsics import intrinsic
 
 from .counters import wait_for_lds
+from .target import AmdTarget
 
 _LDS_ONLY = '#llvm.mmra_tag<"amdgpu-synchronize-as":"local">'
 
@@ -20,10 +21,10 @@ def block_barrier(orders_global_memory: bool = True) -> None:
         fence.attributes["llvm.mmra"] = ir.Attribute.parse(_LDS_ONLY)
 
 
-def barrier_past_loads() -> None:
+def barrier_past_loads(target: AmdTarget) -> None:
     """For CDNA with loads to LDS in flight, for all of which any fence would wait. That is all that this leaves out:
     a block's waves share their cache, so its fences are no other instructions."""
-    wait_for_lds()
+    wait_for_lds(target)
     rocdl.s_barrier()
 
 

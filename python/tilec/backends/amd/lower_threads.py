@@ -24,6 +24,7 @@ from tilec.transforms.passes import kernel_pass
 
 from .barriers import barrier_past_loads, block_barrier, wave_barrier
 from .counters import DIRECT_LOADS
+from .target import AmdTarget
 
 _COUNTER = BufferType((1,), "i64", "shared")
 
@@ -43,7 +44,7 @@ def _before_global_hazards(kernel: Op) -> set[Op]:
 
 
 class _Threads:
-    def __init__(self, kernel: Op, target: Target) -> None:
+    def __init__(self, kernel: Op, target: AmdTarget) -> None:
         self.kernel, self.target = kernel, target
         self.counters: dict[Hashable, ir.Value] = {}
         self.for_lds_alone = _before_global_hazards(kernel)
@@ -94,7 +95,7 @@ class _Threads:
     def _join(self, op: Op) -> None:
         threads, width = current_threads(op), self.target.warp_size
         if len(threads) == self.kernel.threads.value and self.has_direct_loads:
-            barrier_past_loads()
+            barrier_past_loads(self.target)
         elif len(threads) == self.kernel.threads.value:
             block_barrier(op not in self.for_lds_alone)
         elif threads.start // width == threads[-1] // width:
@@ -153,6 +154,7 @@ def _move_under(op: Op, condition: ir.Value) -> None:
 @kernel_pass("tile-rocdl-threads")
 def lower_threads(kernel: Op, target: Target) -> None:
     """Lowers thread ranges and barriers."""
+    assert isinstance(target, AmdTarget)
     lowering = _Threads(kernel, target)
     for name in ("barrier", "block_count", "elected", "threads"):
         for op in walk(kernel, f"tile.{name}"):

@@ -16,7 +16,7 @@ from tilec.sim.machine.lanes import Array
 
 # Each function takes and gives uint32.
 _Function = Callable[..., Array]
-_WITHOUT_EFFECT = ("s_nop", "s_setprio")
+_WITHOUT_EFFECT = ("s_nop", "s_setprio", "s_waitcnt_vscnt")
 
 
 def _on(dtype: type, function: Callable[..., Any], wide: type | None = None) -> _Function:

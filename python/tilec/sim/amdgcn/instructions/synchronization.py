@@ -54,7 +54,7 @@ def fence(instruction: Instruction) -> Step:
     return run
 
 
-@decodes("llvm.amdgcn.s.waitcnt", "llvm.amdgcn.s.wait.dscnt")
+@decodes("llvm.amdgcn.s.waitcnt", *(f"llvm.amdgcn.s.wait.{kind}cnt" for kind in ("ds", "load", "store")))
 def wait(instruction: Instruction) -> Step:
     """A wave's ordinary accesses are in order here. What a wait for them means to others, a later barrier works out."""
     if instruction.chip.wave_size == 32:
