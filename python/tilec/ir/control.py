@@ -43,17 +43,27 @@ def when(condition: Int | None) -> Iterator[None]:
         scf.YieldOp([])
 
 
+def if_else(
+    condition: Int,
+    then: Callable[[], Sequence[ir.Value]],
+    otherwise: Callable[[], Sequence[ir.Value]],
+    types: Sequence[ir.Type] = (),
+) -> list[ir.Value]:
+    """The values that `then` builds, evaluated only if `condition` holds, or else those that `otherwise` builds."""
+    if isinstance(condition, int):
+        return list(then() if condition else otherwise())
+    branch = scf.IfOp(condition, list(types), has_else=True)
+    for block, build in ((branch.then_block, then), (branch.else_block, otherwise)):
+        with ir.InsertionPoint(block):
+            scf.YieldOp(list(build()))
+    return list(branch.results)
+
+
 def either(
     condition: ir.Value | None, then: Callable[[], ir.Value], otherwise: Callable[[], ir.Value], type_: ir.Type
 ) -> ir.Value:
-    """The value that `then` builds, evaluated only if `condition` holds, or else the one that `otherwise` builds."""
-    if condition is None:
-        return then()
-    branch = scf.IfOp(condition, [type_], has_else=True)
-    for block, build in ((branch.then_block, then), (branch.else_block, otherwise)):
-        with ir.InsertionPoint(block):
-            scf.YieldOp([build()])
-    return branch.results[0]
+    """`if_else` for one value. None stands for true."""
+    return if_else(1 if condition is None else condition, lambda: [then()], lambda: [otherwise()], [type_])[0]
 
 
 @contextmanager

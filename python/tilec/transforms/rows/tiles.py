@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import scf
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.layouts import annotate_loop
@@ -74,14 +73,7 @@ def member_of(group: s.Int, digit: Part, value: s.Int) -> s.Int:
 
 def if_else(condition: s.Int, then: Callable[[], Values], otherwise: Values) -> Values:
     """What `then` builds, which is evaluated only if `condition` holds."""
-    if isinstance(condition, int):
-        return then() if condition else otherwise
-    branch = scf.IfOp(condition, [value.type for value in otherwise], has_else=True)
-    with ir.InsertionPoint(branch.then_block):
-        scf.YieldOp(then())
-    with ir.InsertionPoint(branch.else_block):
-        scf.YieldOp(otherwise)
-    return list(branch.results)
+    return control.if_else(condition, then, lambda: otherwise, [value.type for value in otherwise])
 
 
 def both(a: s.Int, b: s.Int) -> s.Int:

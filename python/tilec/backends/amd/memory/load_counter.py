@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import rocdl, scf
+from tilec._mlir.dialects import rocdl
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.structure import Op, after, ancestors, blocks_of, home_of, statements, walk
@@ -51,11 +51,11 @@ class _SteadyCounts:
 
 
 def _wait(count: int, since: ir.Value) -> None:
-    branch = scf.IfOp(s.compare("sge", control.load(since, [0]), count), has_else=True)
-    for block, in_flight in ((branch.then_block, count), (branch.else_block, 0)):
-        with ir.InsertionPoint(block):
-            wait_for_global_memory(in_flight)
-            scf.YieldOp([])
+    def leaving(in_flight: int) -> list[ir.Value]:
+        wait_for_global_memory(in_flight)
+        return []
+
+    control.if_else(s.compare("sge", control.load(since, [0]), count), lambda: leaving(count), lambda: leaving(0))
 
 
 def _variable(kernel: Op) -> ir.Value:
