@@ -77,7 +77,9 @@ def resources(asm):
 
 def cycles(loop, target):
     flags = "-mtriple=amdgcn-amd-amdhsa", f"-mcpu={target.name}", f"-iterations={ITERATIONS}"
-    report = find_toolchain().run("llvm-mca", *flags, text="\n".join(loop))
+    # One wave alone waits for no other, yet each half of RDNA4's barrier would count for up to 2000 cycles.
+    lines = [each for each in loop if not each.startswith(("s_barrier_signal", "s_barrier_wait"))]
+    report = find_toolchain().run("llvm-mca", *flags, text="\n".join(lines))
     return int(re.search(r"Total Cycles: +(\d+)", report)[1]) / ITERATIONS
 
 

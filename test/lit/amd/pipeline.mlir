@@ -11,7 +11,8 @@
 // CHECK-SAME: rocdl.kernel
 // CHECK-SAME: shared_bytes\22: 16384
 // CHECK-COUNT-2: {{llvm.load .* !llvm.ptr<1> -> vector<8xf16>|rocdl.raw.ptr.buffer.load}}
-// CHECK-COUNT-2: llvm.store {{.*}} vector<8xf16>, !llvm.ptr<3>
+// CHECK: llvm.store {{.*}} vector<8xf16>, !llvm.ptr<3>
+// CHECK: llvm.store {{.*}} vector<4xf16>, !llvm.ptr<3>
 // CDNA-COUNT-2: rocdl.raw.ptr.buffer.load
 // RDNA-COUNT-2: llvm.load {{.*}} !llvm.ptr<1> -> vector<8xf16>
 // CHECK: rocdl.s.barrier

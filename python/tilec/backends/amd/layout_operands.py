@@ -5,11 +5,15 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tilec.analysis.gemms import Gemm, choose_implementation
-from tilec.ir.attributes import set_attr
-from tilec.ir.structure import Op, walk
+from tilec.analysis.lanes import vector_run
+from tilec.ir.attributes import get_attr, set_attr
+from tilec.ir.structure import Op, enclosing, users, walk
 from tilec.ir.types import buffer_type
 from tilec.ir.windows import root_of
+from tilec.layout.digits import HOLE
 from tilec.target import Target
 from tilec.transforms.passes import kernel_pass
 
@@ -17,6 +21,7 @@ from .banks import Access, least_conflicted
 from .gemm.instructions import SMALL, wants_all_of_k
 from .gemm.operands import Reader
 from .gemm.wave_gemm import WaveGemm
+from .memory.transposing_fills import by_columns
 from .target import AmdTarget
 
 
@@ -35,6 +40,17 @@ def _first_read(gemm: Gemm, is_b: bool, target: AmdTarget) -> Access:
     return Access(rows, columns, max(width * operand.bits // 8, 1), transposes=readers[0].transposes)
 
 
+def _first_transposing_write(alloc: Op, target: AmdTarget) -> Access | None:
+    type_ = buffer_type(alloc.result)
+    for loop in (enclosing(store, "tile.parallel") for store in users(alloc.result, "tile.store")):
+        if loop is not None and (layout := by_columns(loop, get_attr(loop, "loop_layout"))) is not None:
+            held = layout.table[:, 0]
+            columns, rows = np.divmod(np.resize(held[held != HOLE], target.warp_size), layout.shape[1])
+            size = min(max(vector_run(layout)[1] * type_.bits // 8, 1), target.vector_bytes)
+            return Access(tuple(rows), tuple(columns), size, writes=True)
+    return None
+
+
 @kernel_pass("tile-rocdl-layout-operands")
 def layout_operands(kernel: Op, target: Target) -> None:
     """Swizzles the shared operands of gemms to suit the banks of LDS."""
@@ -47,5 +63,6 @@ def layout_operands(kernel: Op, target: Target) -> None:
                 reads.setdefault(window.root, []).append(_first_read(gemm, is_b, target))
     for alloc, accesses in reads.items():
         type_ = buffer_type(alloc.result)
-        layout = least_conflicted(target.name, target.warp_size, type_.shape, type_.bits, tuple(accesses))
+        write = _first_transposing_write(alloc, target)
+        layout = least_conflicted(target.name, target.warp_size, type_.shape, type_.bits, tuple(accesses), write)
         set_attr(alloc, "layout", layout)

@@ -18,6 +18,7 @@ from .target import GENERIC, AmdTarget
 
 # LLVM's default, version 6, loads only on the newer releases of ROCm. Only the generic targets need it.
 _CODE_OBJECT_VERSION = 'llvm.module_flags [#llvm.mlir.module_flag<error, "amdhsa_code_object_version", {} : i32>]'
+_FEW_WAVES = 4
 
 
 def _refuse_descriptor(op: Op) -> NoReturn:
@@ -38,6 +39,18 @@ def _lower_indices(function: Op, threads: int) -> None:
             replace(op, [s.create(f"rocdl.workgroup.id.{'xyz'[op.axis.value]}", word)])
 
 
+def _state_occupancy(function: Op, kernel: Op, target: AmdTarget) -> None:
+    """LLVM cannot see how much LDS a launch takes, and would save registers for waves that have no room to run."""
+    threads, blocks = kernel.threads.value, get_attr(kernel, "min_blocks_per_sm", 1)
+    fewest = target.waves_per_simd(threads, blocks)
+    most = target.waves_per_simd(threads, target.pooled_shared_bytes // max(get_attr(kernel, "shared_bytes", 0), 1))
+    if most <= _FEW_WAVES:
+        waves = f'[["amdgpu-waves-per-eu", "{fewest},{max(fewest, most)}"]]'
+        set_attr(function, "passthrough", ir.Attribute.parse(waves))
+    elif blocks > 1:
+        set_attr(function, "rocdl.waves_per_eu", int_attr(fewest, 32))
+
+
 @module_pass("tile-rocdl-outline")
 def outline_kernels(module: Op, target: Target) -> None:
     """Turns each kernel into an entry point, with the plan of its launch."""
@@ -51,8 +64,7 @@ def outline_kernels(module: Op, target: Target) -> None:
         set_attr(function, "rocdl.kernel", True)
         set_attr(function, "rocdl.flat_work_group_size", f"{threads},{threads}")
         set_attr(function, "rocdl.reqd_work_group_size", ir.DenseI32ArrayAttr.get([threads, 1, 1]))
-        if (blocks := get_attr(kernel, "min_blocks_per_sm", 1)) > 1:
-            set_attr(function, "rocdl.waves_per_eu", int_attr(target.waves_per_simd(threads, blocks), 32))
+        _state_occupancy(function, kernel, target)
     for program in walk(module, "func.func"):
         program.erase()
     with at_start(body_of(module)):

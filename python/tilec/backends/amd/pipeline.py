@@ -48,7 +48,9 @@ from tilec.transforms.simplify.version_masks import version_masks
 from .adapt_memory import adapt_memory
 from .check_features import check_features
 from .gemm.lower_gemms import lower_gemms
+from .gemm.ping_pong import ping_pong
 from .gemm.shape_gemms import shape_gemms
+from .gemm.transpose_tiles import transpose_tiles
 from .gemm.unpair_floats import unpair_floats
 from .layout_operands import layout_operands
 from .lower_asm import lower_asm
@@ -62,6 +64,7 @@ from .memory.lower_direct_loads import lower_direct_loads
 from .memory.lower_guards import lower_guards
 from .memory.lower_pipelines import lower_pipelines
 from .memory.schedule_direct_loads import schedule_direct_loads
+from .memory.store_columns import store_columns
 from .memory.unroll_stages import unroll_stages
 from .order_for_chiplets import order_for_chiplets
 from .outline import outline_kernels
@@ -88,6 +91,7 @@ PASSES = (
     # Select instructions.
     select_gemms,
     shape_gemms,
+    transpose_tiles,
     layout_operands,
     layout_shared,
     select_copies,
@@ -108,6 +112,7 @@ PASSES = (
     expand_schedule,
     expand_work_loops,
     lower_pipelines,
+    store_columns,
     CLEAN_UP,
     # Place and order shared memory.
     lower_flags,
@@ -121,6 +126,7 @@ PASSES = (
     lower_reductions,
     # Convert to ROCDL.
     unpair_floats,
+    ping_pong,
     lower_gemms,
     lower_copies,
     lower_threads,

@@ -51,7 +51,7 @@ class AmdTarget(Target):
     role_size = 256
     clock_hertz = 10**8
     prefetches_into_registers = True
-    costly_switches = ("unrolling", "large_mfma", "register_prefetch")
+    costly_switches = ("unrolling", "wave_ping_pong", "large_mfma", "register_prefetch")
 
     @property
     def card(self) -> Card | None:
@@ -78,6 +78,11 @@ class AmdTarget(Target):
     def chiplets(self) -> int:
         """The dies with an L2 cache of their own, on the MI300X and the MI355X. Any other number costs only speed."""
         return 8 if self.family in ("CDNA3", "CDNA4") else 1
+
+    @property
+    def pooled_shared_bytes(self) -> int:
+        """The LDS of four SIMDs. On RDNA those are a pair of compute units."""
+        return self.shared_capacity * (2 if self.family.startswith("RDNA") else 1)
 
     def runs_on(self, chip: str) -> bool:
         return bool(re.fullmatch(GENERIC.get(self.name, self.name), chip))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from typing import NamedTuple
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm, tile, vector
@@ -26,6 +27,13 @@ from .tiling import Tiling
 
 # So many lanes take part in a transposing read, each with so many bits.
 _TRANSPOSED_LANES, _TRANSPOSED_BITS = 16, 64
+
+
+class Factor(NamedTuple):
+    """A tile's operand of each instruction of one trip along K, and its scale if it has one."""
+
+    steps: list[ir.Value]
+    scale: list[ir.Value]
 
 
 class Reader:
@@ -93,7 +101,7 @@ class Reader:
             x = s.minimum(x, self.extent - (1 if self.operand.k_major else width))
         return x, k
 
-    def scale(self, bundle: s.Int, member: int, trip: s.Int) -> list[ir.Value]:
+    def _scale(self, bundle: s.Int, member: int, trip: s.Int) -> list[ir.Value]:
         """The scale that this lane gives a tile's instruction, if any. Each group gives that of one block of K."""
         if (scales := self.scales) is None:
             return []
@@ -104,8 +112,12 @@ class Reader:
         # What lies past K may be a NaN.
         return [self._zero_past_k(s.value_of(s.shift_right(word, s.mul(s.rem(scales.number_at(k), 4), 8))), k)]
 
-    def registers(self, bundle: s.Int, trip: s.Int) -> list[list[ir.Value]]:
-        """For each tile of a bundle, its operand of each instruction of one trip along K."""
+    def factors(self, bundle: s.Int, trip: s.Int) -> list[Factor]:
+        """One for each tile of a bundle."""
+        tiles = enumerate(self._registers(bundle, trip))
+        return [Factor(steps, self._scale(bundle, member, trip)) for member, steps in tiles]
+
+    def _registers(self, bundle: s.Int, trip: s.Int) -> list[list[ir.Value]]:
         start, register = s.mul(trip, self.tiling.piece), parse_type(self.tiling.instruction.register_for(self.element))
         if bits_of(self.element) == 4 and self.element[0] == "f" and self._is_one_load():
             return [[self._packed(bundle, member, start, register)] for member in range(self.bundle)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import rocdl
@@ -24,7 +25,7 @@ from tilec.transforms.passes import is_enabled
 
 from ..target import AmdTarget
 from .instructions import INSTRUCTIONS, LARGE, SCALED_BLOCK, SMALL, instruction_for, multiply, wants_all_of_k
-from .operands import Reader
+from .operands import Factor, Reader
 from .tiling import WIDEST_BUNDLE, Tiling, tiling_for, whole_waves
 
 
@@ -37,6 +38,32 @@ def _obstacle_to_scaling(gemm: Gemm) -> str | None:
         if not all(Integers().divides(SCALED_BLOCK, each) for each in (scales.span, scales.start, gemm.k)):
             return f"its scales cover aligned blocks of {SCALED_BLOCK} along K"
     return None
+
+
+class Sums(NamedTuple):
+    """Where a lane keeps its sums of a gemm, by slot."""
+
+    gemm: Gemm
+    tiling: Tiling
+    target: AmdTarget
+    load: Callable[[s.Int], ir.Value]
+    store: Callable[[ir.Value, s.Int], object]
+
+    @classmethod
+    def of_accumulator(cls, gemm: Gemm, tiling: Tiling, target: AmdTarget) -> Sums:
+        result = gemm.c.buffer
+        return cls(gemm, tiling, target, lambda at: load_slot(result, at), lambda v, at: store_slot(v, result, at))
+
+    def add(self, m: s.Int, bundle: s.Int, member: int, a: Factor, b: Factor) -> None:
+        """Adds a product to one tile."""
+        tiling = self.tiling
+        extents = [tiling.m_tiles, tiling.n_tiles // tiling.bundle, tiling.sums, tiling.bundle]
+        slots = [s.linearize([m, bundle, number, member], extents) for number in range(tiling.sums)]
+        sums = from_lanes(list(map(self.load, slots)))
+        for left, right in zip(a.steps, b.steps):
+            sums = multiply(self.gemm, tiling.instruction, self.target, left, right, sums, *a.scale, *b.scale)
+        for value, slot in zip(lanes(sums), slots):
+            self.store(value, slot)
 
 
 class WaveGemm(GemmImplementation):
@@ -91,18 +118,15 @@ class WaveGemm(GemmImplementation):
         with control.when(tiling.threads == gemm.threads or s.compare("ult", thread, len(tiling.threads))):
             clear_if(gemm.op.clear, result)
             if element == wide:
-                self._multiply(
-                    gemm, thread, lambda slot: load_slot(result, slot), lambda v, slot: store_slot(v, result, slot)
-                )
+                self._multiply(thread, Sums.of_accumulator(gemm, tiling, self.target))
                 return
             # A 16-bit accumulator is rounded once, at the end.
             count = tiling.m_tiles * tiling.n_tiles * tiling.sums
             sums = control.allocate(kernel_of(gemm.op), f"{gemm.c.label}.sums", BufferType((count,), wide, "local"))
             with control.unrolled(count) as slot:
                 control.store(s.convert(load_slot(result, slot), element, wide), sums, [slot])
-            self._multiply(
-                gemm, thread, lambda slot: control.load(sums, [slot]), lambda v, slot: control.store(v, sums, [slot])
-            )
+            accessors = (lambda slot: control.load(sums, [slot])), (lambda v, slot: control.store(v, sums, [slot]))
+            self._multiply(thread, Sums(gemm, tiling, self.target, *accessors))
             with control.unrolled(count) as slot:
                 store_slot(s.convert(control.load(sums, [slot]), wide, element), result, slot)
 
@@ -116,12 +140,9 @@ class WaveGemm(GemmImplementation):
         budget = self.target.entry_registers(kernel.threads.value, get_attr(kernel, "min_blocks_per_sm", 1))
         return bits / 32 > 0.75 * budget
 
-    def _multiply(
-        self, gemm: Gemm, thread: s.Int, load: Callable[[s.Int], ir.Value], store: Callable[[ir.Value, s.Int], object]
-    ) -> None:
-        tiling = self.tiling(gemm)
+    def _multiply(self, thread: s.Int, sums: Sums) -> None:
+        gemm, tiling = sums.gemm, sums.tiling
         a, b = (Reader(gemm, is_b, tiling, self.target, thread) for is_b in (False, True))
-        extents = [tiling.m_tiles, tiling.n_tiles // tiling.bundle, tiling.sums, tiling.bundle]
         is_crowded = self._is_crowded(gemm, tiling)
         # The tiles that go with each load of A.
         strip = math.gcd(tiling.n_tiles, WIDEST_BUNDLE)
@@ -129,18 +150,9 @@ class WaveGemm(GemmImplementation):
             if is_crowded:
                 rocdl.sched_barrier(0)
             bundles = [s.add(s.mul(part, strip // tiling.bundle), each) for each in range(strip // tiling.bundle)]
-            tiles = [
-                (bundle, member, column, b.scale(bundle, member, trip))
-                for bundle in bundles
-                for member, column in enumerate(b.registers(bundle, trip))
-            ]
+            tiles = [(bundle, *each) for bundle in bundles for each in enumerate(b.factors(bundle, trip))]
             # Each strip asks for A again, and LLVM keeps what the first one loaded.
             with control.unrolled(tiling.m_tiles) as m:
-                (rows,), scale = a.registers(m, trip), a.scale(m, 0, trip)
-                for bundle, member, column, other in tiles:
-                    slots = [s.linearize([m, bundle, number, member], extents) for number in range(tiling.sums)]
-                    sums = from_lanes(list(map(load, slots)))
-                    for left, right in zip(rows, column):
-                        sums = multiply(gemm, tiling.instruction, self.target, left, right, sums, *scale, *other)
-                    for value, slot in zip(lanes(sums), slots):
-                        store(value, slot)
+                (row,) = a.factors(m, trip)
+                for bundle, member, column in tiles:
+                    sums.add(m, bundle, member, row, column)

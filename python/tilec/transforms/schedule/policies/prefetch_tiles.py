@@ -7,28 +7,24 @@ The shared buffer needs no further versions, so the depth that was asked for cos
 
 from __future__ import annotations
 
-from tilec._mlir import ir
-from tilec.analysis.effects import accesses_in
-from tilec.analysis.footprint import registers_needed
+from tilec.analysis.footprint import bytes_of, registers_needed, shared_allocations
 from tilec.ir import control
 from tilec.ir.attributes import get_attr
 from tilec.ir.diagnostics import remark
 from tilec.ir.layouts import layout_of
-from tilec.ir.structure import Op, body_of, is_inside, is_unused, parent_of, walk
+from tilec.ir.structure import Op, parent_of, walk
 from tilec.ir.types import buffer_type
-from tilec.ir.windows import window_of
 from tilec.target import Target
+from tilec.transforms.builders.held_tiles import hold_in_registers, stores_of
 from tilec.transforms.passes import is_enabled, kernel_pass, rely_on
-from tilec.transforms.schedule.graph import Declined, Graph
+from tilec.transforms.schedule.graph import Declined, Graph, Node
 from tilec.transforms.schedule.plan import Schedule, Time, is_explicit
 from tilec.transforms.schedule.run_ahead import RunAhead, pipelined_loads
 
 # What `registers_needed` leaves out: the operands of matrix instructions on their way from shared memory.
 _OPERAND_REGISTERS = 48
-
-
-def _stores(fill: Op) -> list[Op]:
-    return [access.op for access in accesses_in(fill) if access.writes]
+_ENOUGH_BLOCKS = 4
+_COUNTING_OPS = ("tile.threads", "tile.barrier", "tile.block_count")
 
 
 def _fills(root: Op, ahead: RunAhead) -> list[tuple[Op, Op]]:
@@ -41,27 +37,26 @@ def _fills(root: Op, ahead: RunAhead) -> list[tuple[Op, Op]]:
     fills = [(op, live.loop) for live in ranges for op in live.writers]
     if any(get_attr(op, "prefer_instruction") == "sync" for op, _ in fills):
         raise Declined("it asks for ordinary loads")
-    if any(ahead.graph.nodes[op].scope.op != loop or list(map(parent_of, _stores(op))) != [op] for op, loop in fills):
+    if any(ahead.graph.nodes[op].scope.op != loop or list(map(parent_of, stores_of(op))) != [op] for op, loop in fills):
         raise Declined("an iteration stores several elements")
     return fills
 
 
-def _split(fill: Op, kernel: Op) -> Op:
-    """Leaves `fill` to store what a new loop, which it returns, has loaded."""
-    (store,) = _stores(fill)
-    window = window_of(store.buffer)
-    type_ = window.type._replace(shape=tuple(fill.extents), scope="fragment")
-    held = control.allocate(kernel, f"{window.label}.ahead", type_, layout=layout_of(fill))
-    load = fill.operation.clone(ir.InsertionPoint(fill)).opview
-    with ir.InsertionPoint(twin := _stores(load)[0]):
-        control.store(twin.value, held, list(body_of(load).arguments))
-    twin.erase()
-    with ir.InsertionPoint(store):
-        store.operands[0] = control.load(held, list(body_of(fill).arguments))
-    for op in reversed(walk(fill)[1:]):
-        if len(op.results) and is_unused(op):
-            op.erase()
-    return load
+def _gathered(fills: list[Node], loads: list[Node], graph: Graph, target: Target) -> list[Node]:
+    """The later stores that can go with the first and share its two barriers.
+
+    Their buffers then live together, which must not cost a block for each multiprocessor.
+    """
+    first = min(fills, key=lambda node: node.number)
+    edges = [edge for edge in graph.edges(first.scope) if not edge.distance and edge.source not in loads]
+    waiting = {edge.sink for edge in edges if edge.source.number >= first.number}
+    later = [node for node in fills if node is not first and node.predicate == first.predicate and node not in waiting]
+    # A barrier for part of a block takes a word of its own.
+    total = sum(map(bytes_of, shared_allocations(graph.kernel))) + bool(walk(graph.kernel, *_COUNTING_OPS))
+    reused = sum(map(bytes_of, {access.root for node in later for access in node.accesses if access.writes}))
+    blocks, before = (target.shared_capacity // max(size, 1) for size in (total, total - reused))
+    needed = max(min(before, _ENOUGH_BLOCKS), get_attr(graph.kernel, "min_blocks_per_sm", 1))
+    return later if blocks >= needed else []
 
 
 @kernel_pass("tile-prefetch-tiles")
@@ -92,16 +87,19 @@ def prefetch_tiles(kernel: Op, target: Target) -> None:
     split = {}
     for fill in chosen:
         with fill.location:
-            split[fill] = _split(fill, kernel)
+            split[fill] = hold_in_registers(fill, kernel)
     schedule = Schedule.read(graph := Graph(kernel))
     for loop in dict.fromkeys(chosen.values()):
         loads = [graph.nodes[load] for fill, load in split.items() if chosen[fill] == loop]
         held_roots = {access.root for node in loads for access in node.accesses if access.writes}
         # All tiles are stored first, or each store would wait for the loads that the one before it has just started.
-        last = max(graph.nodes[fill].number for fill in split if is_inside(fill, loop) and chosen[fill] == loop)
+        fills = [graph.nodes[fill] for fill in split if chosen[fill] == loop]
+        first, gathered = min(node.number for node in fills), _gathered(fills, loads, graph, target)
+        last = max(first if node in gathered else node.number for node in fills)
         readers = (
             n for n in loads[0].scope.nodes[last + 1 :] if any(a.reads and a.scope == "shared" for a in n.accesses)
         )
         order = next((node.number for node in readers), last + 1) - 0.5
-        schedule.arrange({node: Time(-1, order) for node in RunAhead(graph).with_sources(loads, held_roots)})
+        early = {node: Time(-1, order) for node in RunAhead(graph).with_sources(loads, held_roots)}
+        schedule.arrange({node: Time(0, first) for node in gathered} | early)
     schedule.write()
