@@ -42,12 +42,36 @@ func.func @by_strips(%p: !tile.ptr {tile.restrict}, %q: !tile.ptr {tile.restrict
     // CHECK-NEXT: tile.fill
     // CHECK: scf.for
     // CHECK: tile.copy {{.*}} !tile.buffer<8x4xf32, global> to !tile.buffer<8x4xf32, fragment>
-    // CHECK: llvm.intr.prefetch
     // CHECK-NOT: tile.copy
     tile.copy %A to %a : !tile.buffer<4x32xf32, global> to !tile.buffer<4x32xf32, shared>
     tile.copy %B to %b : !tile.buffer<32x4xf32, global> to !tile.buffer<32x4xf32, shared>
     tile.fill %x, %A : f32 -> !tile.buffer<4x32xf32, global>
     tile.gemm %a, %b into %c : !tile.buffer<4x32xf32, shared>, !tile.buffer<32x4xf32, shared> into !tile.buffer<4x4xf32, fragment>
+  }
+  return
+}
+
+// CHECK-LABEL: @next_trip(
+func.func @next_trip(%p: !tile.ptr) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c4 = arith.constant 4 : i32
+  %c32 = arith.constant 32 : i32
+  %B = tile.tensor "B" %p sizes [%c32, %c4] strides [%c4, %c1] : !tile.ptr to !tile.buffer<32x4xf32, global>
+  tile.kernel "k" grid(%c1) threads 128 {
+    %a = tile.alloc "a" : !tile.buffer<4x4xf32, shared>
+    %b = tile.alloc "b" : !tile.buffer<4x4xf32, shared>
+    %c = tile.alloc "c" : !tile.buffer<4x4xf32, fragment>
+    // CHECK: scf.for %[[K:[a-z0-9]+]] =
+    // CHECK: %[[NEXT:.*]] = arith.addi %[[K]], %c4_i32
+    // CHECK: %[[ROW:.*]] = arith.addi %[[NEXT]],
+    // CHECK: tile.address %{{.*}}[%[[ROW]],
+    // CHECK-NEXT: llvm.intr.prefetch
+    scf.for %k = %c0 to %c32 step %c4 : i32 {
+      %rows = tile.slice %B[%k, %c0] : !tile.buffer<32x4xf32, global> to !tile.buffer<4x4xf32, global>
+      tile.copy %rows to %b : !tile.buffer<4x4xf32, global> to !tile.buffer<4x4xf32, shared>
+      tile.gemm %a, %b into %c : !tile.buffer<4x4xf32, shared>, !tile.buffer<4x4xf32, shared> into !tile.buffer<4x4xf32, fragment>
+    }
   }
   return
 }

@@ -1,7 +1,7 @@
 """Hands a gemm its operand a few rows at a time.
 
 Where a tile only carries a copy from a tensor to one gemm, that copy moves into the gemm and is made strip by strip.
-The tile then never leaves the nearest cache, and the next strip is prefetched while this one is multiplied.
+The tile then never leaves the nearest cache, and what comes next can be prefetched between the products.
 """
 
 from __future__ import annotations
@@ -11,12 +11,12 @@ from tilec._mlir.dialects import llvm, tile
 from tilec.analysis.effects import accesses_in, acquires, releases, written_storage
 from tilec.analysis.gemms import Gemm
 from tilec.backends.cpu.host import CACHE_LINE
-from tilec.backends.cpu.tiles.loops import rolled
 from tilec.ir import control
 from tilec.ir import scalars as s
-from tilec.ir.structure import Op, kernel_of, statements, walk
+from tilec.ir.structure import Op, holder_of, kernel_of, statements, walk
 from tilec.ir.types import BufferType
 from tilec.ir.windows import Window, window_of
+from tilec.transforms.builders.hoisting import hoisted, sources_in
 from tilec.transforms.builders.pointers import pointer_type
 
 # The arguments of `llvm.prefetch`: to read, into the second cache, data.
@@ -60,23 +60,43 @@ class Strips:
         with self._copy.location:
             rows = control.slice_of(source.buffer, source.at(steps), extents, list(map(s.sub, source.limits, steps)))
             tile.CopyOp(rows, strip)
-            _prefetch(source, s.add(first, count), count)
         return window_of(strip)
+
+    def prefetch_rows(self, first: s.Int, count: int, part: s.Int, parts: int) -> None:
+        if self._copy is not None:
+            source = window_of(self._copy.source)
+            origin = source.at([first if dim == source.long_dims[0] else 0 for dim in range(len(source.shape))])
+            _prefetch(source, origin, count, part, parts)
+
+    def prefetch_next_trip(self, part: s.Int, parts: int) -> None:
+        loop = holder_of(self._gemm.op)
+        if self._copy is None or loop.name != "scf.for":
+            return
+        source, index = window_of(self._copy.source), loop.induction_variable
+        starts = [start for start in source.origin if not isinstance(start, int)]
+        if sources_in(starts, loop) == {index}:
+            following = {index: s.value_of(s.add(index, loop.step))}
+            origin = [at if isinstance(at, int) else hoisted(at, loop, following) for at in source.origin]
+            _prefetch(source, origin, self._window.shape[-2], part, parts)
 
     def finish(self) -> None:
         if self._copy is not None:
             self._copy.erase()
 
 
-def _prefetch(source: Window, first: s.Int, count: int) -> None:
-    """The processor would not, since each row is a short run on a page of its own. No address can fault."""
+def _prefetch(source: Window, origin: list[s.Int], count: int, part: s.Int, parts: int) -> None:
+    """One of so many parts of `count` rows, since all at once would stall. No address can fault.
+
+    The processor would not fetch them by itself: each row is a short run on a page of its own.
+    """
     rows, columns = source.long_dims
     if not isinstance(stride := s.known(source.root.strides[columns]), int) or stride != 1:
         return
     line = CACHE_LINE * 8 // source.type.bits
-    with control.parallel([1]), rolled(0, count) as row, control.loop(0, source.shape[columns], line) as column:
-        steps = {rows: s.add(first, row), columns: column}
-        indices = source.at([steps.get(dim, 0) for dim in range(len(source.shape))])
-        llvm.intr_prefetch(
-            tile.address(pointer_type("global"), source.buffer, list(map(s.value_of, indices))), *_PREFETCH
-        )
+    lines = -(-source.shape[columns] // line)
+    share = -(-count * lines // parts)
+    with control.loop(0, share) as step:
+        number = s.minimum(s.add(s.mul(part, share), step), count * lines - 1)
+        steps = {rows: s.div(number, lines), columns: s.mul(s.rem(number, lines), line)}
+        indices = [s.value_of(s.add(start, steps.get(dim, 0))) for dim, start in enumerate(origin)]
+        llvm.intr_prefetch(tile.address(pointer_type("global"), source.buffer, indices), *_PREFETCH)

@@ -64,18 +64,22 @@ class VectorGemm(GemmImplementation):
         # Two vectors for each row make the fewest loads of B. Few rows need more, to hide the latency of a sum.
         vectors = 2 if gemm.m > _MOST_ROWS // 2 else self._registers // 8
         width = min(vectors * self._vector_bytes * 8 // bits_of(wide), gemm.n)
-        panels = _packed(gemm, wide, width)
-        strips = Strips(gemm, gemm.a.window) if gemm.a.k_major else None
+        strips, of_b = Strips(gemm, gemm.a.window) if gemm.a.k_major else None, Strips(gemm, gemm.b.window)
+        panels, across = _packed(gemm, of_b, wide, width), -(-gemm.n // width)
         # The registers hold the sums, a row of a panel, and an element of A.
-        for row, height in pieces(gemm.m, min((self._registers - vectors - 1) // vectors, _MOST_ROWS)):
+        rows = min((self._registers - vectors - 1) // vectors, _MOST_ROWS)
+        for row, height in pieces(gemm.m, rows):
             a = Operand(strips.take(row, height), True) if strips else gemm.a
             with control.parallel([1]):
                 a = a if strips and a.element == wide else _gathered(gemm, a, 0 if strips else row, height, wide)
                 for column, count in pieces(gemm.n, width):
-                    starts = [[s.add(row, i), column] for i in range(height)]
-                    _multiply(gemm, a, panels, s.div(column, width), starts, count)
-        if strips:
-            strips.finish()
+                    panel, starts = s.div(column, width), [[s.add(row, i), column] for i in range(height)]
+                    if strips and height == rows < gemm.m:
+                        strips.prefetch_rows(s.add(row, rows), rows, panel, across)
+                    of_b.prefetch_next_trip(s.add(s.mul(s.div(row, rows), across), panel), -(-gemm.m // rows) * across)
+                    _multiply(gemm, a, panels, panel, starts, count)
+        for each in filter(None, (strips, of_b)):
+            each.finish()
 
 
 def _element(operand: Operand, x: s.Int, k: s.Int, wide: str, lanes: int = 1) -> ir.Value:
@@ -92,10 +96,10 @@ def _gathered(gemm: Gemm, a: Operand, row: s.Int, height: int, wide: str) -> Ope
     return Operand(window_of(copy), a.k_major)
 
 
-def _packed(gemm: Gemm, wide: str, width: int) -> ir.Value:
+def _packed(gemm: Gemm, strips: Strips, wide: str, width: int) -> ir.Value:
     # The spare row keeps equal places of the panels out of the same cache set.
     panels = scratch(gemm, f"{gemm.b.window.label}.panels", (-(-gemm.n // width), gemm.k + 1, width), wide)
-    strips, k_major = Strips(gemm, gemm.b.window), gemm.b.k_major
+    k_major = gemm.b.k_major
     for first, count in pieces(gemm.n, width) if k_major else pieces(gemm.k, _SQUARE):
         b = Operand(strips.take(first, count), k_major)
         with control.parallel([1]):
@@ -107,7 +111,6 @@ def _packed(gemm: Gemm, wide: str, width: int) -> ir.Value:
                 for column, lanes in pieces(gemm.n, width if by_vectors else 1):
                     place = [s.div(column, width), s.add(first, k), 0 if by_vectors else s.rem(column, width)]
                     control.store(_element(b, column, k, wide, lanes), panels, place)
-    strips.finish()
     return panels
 
 
