@@ -19,7 +19,7 @@ from tilec.ir.diagnostics import PassError, remark, remark_sink, source_lines
 from tilec.ir.structure import walk
 from tilec.ir.version import check_version
 from tilec.options import SWITCHES, Options
-from tilec.plan import Binary, Variant
+from tilec.plan import ALIGNMENT, Binary, Variant
 from tilec.target import Target
 from tilec.transforms.passes import switches_relied_on
 from tilec.transforms.prepare.apply_variant import apply_variant
@@ -34,6 +34,9 @@ _REPEATED = "the program was compiled again"
 def compile_module(text: str, target: Target, options: Options, variant: Variant) -> Binary:
     """The binary for the calls that `variant` describes."""
     variant = dataclasses.replace(variant, wide=variant.wide or options.wide)
+    if ALIGNMENT in dict(variant.divisors).values():
+        # The call has an address that is aligned to no more than that.
+        options = dataclasses.replace(options, disabled=options.disabled | {"wide_accesses"})
     best, relied_on, stages = _fitting(text, target, options, variant, {})
     for switch in target.costly_switches:
         if switch in relied_on and switch not in options.disabled and target.may_gain_without(switch, best):

@@ -33,6 +33,7 @@ SWITCHES = {
     "operand_transposition": "an operand being transposed in shared memory, so that a gemm reads it along K",
     "gemm_splitting": "a gemm and the loop that consumes it running in strips, where the registers cannot hold both",
     "interleaving": "accesses to neighbouring elements, such as `x[2 * i]` and `x[2 * i + 1]`, becoming one",
+    "wide_accesses": "loads and stores of 32 bytes in global memory, on Blackwell",
     "staged_stores": "narrow global stores going through shared memory",
     "warp_staging": "each warp staging its own stores, with no barrier between warps",
     "matrix_moves": "warps moving 8 x 8 matrices between registers and shared memory",

@@ -168,6 +168,8 @@ class WorkspacePlan:
 
 
 RUN_TIME_ALIGNMENT = 128
+# What a signature takes an address to be a multiple of, and what the widest accesses of some chips need.
+ALIGNMENT, WIDE_ACCESS_BYTES = 16, 32
 
 
 def run_time_start(shared_bytes: int) -> int:
@@ -181,7 +183,8 @@ class LaunchPlan:
 
     `shared_ranges` holds the name, offset and size of each shared buffer. All blocks of a `cooperative` launch must
     run at once, and a `dependent` one may begin before the previous launch of its stream ends. Each of
-    `run_time_ranges` has a name, and where it starts and ends after `shared_bytes`.
+    `run_time_ranges` has a name, and where it starts and ends after `shared_bytes`. The addresses in the
+    arguments `widely_accessed` must be multiples of `WIDE_ACCESS_BYTES`.
     """
 
     entry: str
@@ -194,6 +197,7 @@ class LaunchPlan:
     cooperative: bool = False
     dependent: bool = False
     run_time_ranges: tuple[tuple[str, HostExpr, HostExpr], ...] = ()
+    widely_accessed: tuple[int, ...] = ()
 
     def for_call(self, arguments: Sequence[Any]) -> LaunchPlan:
         """The plan, with the shared buffers that these arguments size among the others."""
@@ -233,6 +237,10 @@ class Binary:
     remarks: tuple[tuple[str, int, str], ...] = ()
     narrow_values: tuple[HostExpr, ...] = ()
     long_symbols: tuple[int, ...] = ()
+
+    @property
+    def widely_accessed(self) -> frozenset[int]:
+        return frozenset(index for launch in self.launches for index in launch.widely_accessed)
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,8 @@ class Target(ABC):
     role_size: ClassVar[int]
     max_threads: ClassVar[int] = 1024
     vector_bytes: ClassVar[int] = 16
+    # Whether it loads and stores global memory in pieces of `plan.WIDE_ACCESS_BYTES` too.
+    has_wide_accesses: ClassVar[bool] = False
     # None where no matrix instruction runs on while its threads do other work.
     engines: ClassVar[Engines | None] = None
     # About how many its larger chips have. Code is compiled before the device is known.

@@ -16,6 +16,7 @@ from tilec.ir.windows import Window, window_of
 from tilec.layout import memory
 from tilec.layout.digits import Table
 from tilec.layout.layout import TileLayout
+from tilec.plan import ALIGNMENT
 
 from .effects import address_divisor, is_pure
 from .evaluation import apply, can_apply
@@ -73,7 +74,7 @@ class Lanes:
     def group_width(self, access: Op, count: int, vector_bytes: int) -> int:
         """The same, where each iteration touches `count` elements from that of `access` on. It may be 0."""
         window, indices = window_of(access.buffer), list(access.indices)
-        dim, aligned = self._aligned_dim(window, indices)
+        dim, aligned = self._aligned_dim(window, indices, vector_bytes)
         if dim is None or (access.name != "tile.atomic" and "order" in access.attributes):
             return 0
         if count > 1 and dim != len(indices) - 1:
@@ -91,7 +92,7 @@ class Lanes:
             width //= 2
         return width
 
-    def _aligned_dim(self, window: Window, indices: list[ir.Value]) -> tuple[int | None, int]:
+    def _aligned_dim(self, window: Window, indices: list[ir.Value], vector_bytes: int) -> tuple[int | None, int]:
         """The dimension that is contiguous in memory, and the elements to which its rows are aligned."""
         shape = window.type.shape
         if window.scope != "global":
@@ -101,6 +102,8 @@ class Lanes:
         address = tensor.address
         is_integer = isinstance(address.type, ir.IntegerType)
         aligned = self.integers.bounds(address).divisor if is_integer else address_divisor(address)
+        # An access beyond this alignment goes in pieces, unless a call can be asked for more.
+        aligned = max(aligned, vector_bytes) if aligned >= ALIGNMENT else aligned
         width = math.gcd(max(aligned * 8 // window.type.bits, 1), WIDEST)
         for other, (index, stride) in enumerate(zip(indices, tensor.strides)):
             if other != dim and shape[other] != 1:

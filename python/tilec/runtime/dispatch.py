@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilec._launch import call_described, describe, run_prepared
 from tilec.errors import DriverError
+from tilec.plan import WIDE_ACCESS_BYTES
 from tilec.runtime.devices import backend_module, is_simulating, runs_on_host
 from tilec.runtime.simulated import simulate
 from tilec.runtime.variants import Variants
@@ -104,7 +105,7 @@ class Dispatcher:
             if index in reads:
                 parts.append(bits)
             elif index in divisors:
-                parts.append(int(arguments[slot]) % divisors[index])
+                parts.append(int(arguments[slot]) % (WIDE_ACCESS_BYTES if is_pointer else divisors[index]))
         return tuple(parts)
 
     def _prepare(

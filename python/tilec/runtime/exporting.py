@@ -14,7 +14,7 @@ from tilec.plan import Binary, Library, Signature, Variant
 
 from . import binary_file
 from .devices import choose_target
-from .variants import FIRST
+from .variants import FIRST, without_wide_accesses
 
 if TYPE_CHECKING:
     from tilec.runtime.kernel import JITKernel
@@ -61,6 +61,7 @@ def _variants(kernel: JITKernel, target: Target) -> Iterator[tuple[Variant, Bina
     )
     wanted = [
         FIRST,
+        without_wide_accesses(FIRST, variants.binary(target)),
         *(Variant(same=(pair,)) for pair in _in_place_pairs(signature, inputs)[:_MOST_IN_PLACE]),
         Variant(exposed=largest.exposed),
         Variant(wide=may_be_wide),

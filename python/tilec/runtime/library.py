@@ -125,6 +125,7 @@ def _serves(stored: Variant, binary: Binary, wanted: Variant, signature: Signatu
     sharing = set(wanted.overlapping).union(*(() if stored.same else wanted.same))
     return (
         all(known[index] % divisor == 0 for index, divisor in assumed.items() if index in known)
+        and binary.widely_accessed.isdisjoint(dict(wanted.divisors))
         and sharing <= set(stored.overlapping)
         and set(wanted.exposed) <= {*stored.exposed, *stored.overlapping}
         and set(wanted.long_symbols) <= set(stored.long_symbols)

@@ -12,7 +12,17 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from tilec.plan import Binary, HostExpr, Signature, TensorMapPlan, Variant, arguments_of, evaluate
+from tilec.plan import (
+    ALIGNMENT,
+    WIDE_ACCESS_BYTES,
+    Binary,
+    HostExpr,
+    Signature,
+    TensorMapPlan,
+    Variant,
+    arguments_of,
+    evaluate,
+)
 from tilec.runtime.devices import backend_module
 
 from .arguments.binding import Binder, Binding
@@ -40,6 +50,12 @@ def describe(variant: Variant, signature: Signature) -> str:
     if variant.wide:
         causes.append("offsets that pass 32 bits")
     return " and ".join(causes)
+
+
+def without_wide_accesses(variant: Variant, binary: Binary) -> Variant:
+    """`variant`, with no more than the signature's alignment for the addresses of which `binary` asks more."""
+    divisors = dict.fromkeys(binary.widely_accessed, ALIGNMENT) | dict(variant.divisors)
+    return replace(variant, divisors=tuple(sorted(divisors.items())))
 
 
 def _expressions(binary: Binary) -> Iterator[HostExpr]:
@@ -102,7 +118,9 @@ class Variants:
             if is_too_narrow and not variant.wide:
                 variant = replace(variant, wide=True)
             elif not unfit:
-                return binary
+                if not any(arguments[index] % WIDE_ACCESS_BYTES for index in binary.widely_accessed):
+                    return binary
+                variant = without_wide_accesses(variant, binary)
             elif unfit <= dict(variant.divisors).keys():
                 raise ValueError(f"{self._binder.label(min(unfit))} has a shape or strides that no tensor map can hold")
             else:

@@ -7,10 +7,11 @@ import torch
 
 import tilec
 import tilec.language as T
-from gemms.test_blackwell import assert_no_spills, products_in, run_anywhere
+from gemms.test_blackwell import assert_no_spills, products_in, run_anywhere, scaled_operand
 from harness import assert_equal, poisoned
-from products import remarks_of
+from products import assert_product, remarks_of
 from schedule.schedules import proposed_schedule
+from tilec.quantize import FORMATS, chunk_scales
 
 full = pytest.mark.full
 PAIRED, SINGLE = ({(f"cta_group::{n}", "f16", "SS")} for n in (2, 1))
@@ -244,3 +245,60 @@ def test_attention_has_four_roles_and_its_gradients_tensor_memory(monkeypatch):
 
     monkeypatch.setenv("TILEC_TARGET", "sm_100a")
     runpy.run_module("attention_backward")["check"](run_checked, heads=2, kv_heads=1, dim=128)
+
+
+@full
+@pytest.mark.parametrize(("example", "options"), [("gemm_grouped", {}), ("gemm_fp8_blockwise", {"K": 1024})])
+def test_grouped_and_blockwise_examples_use_tensor_memory(example, options, monkeypatch):
+    def run_checked(function, *args, **keywords):
+        kernel = function.compile(*args, **keywords)
+        assert_no_spills(kernel)
+        assert products_in(kernel) and "mma.sync" not in kernel.asm["ptx"]
+        # The scales arrive with the tiles.
+        assert ("ld.global" in kernel.asm["ptx"]) == (example == "gemm_grouped")
+        return run_anywhere(function, *args, target="sm_100a", **keywords)
+
+    monkeypatch.setenv("TILEC_TARGET", "sm_100a")
+    runpy.run_module(example)["check"](run_checked, **options)
+
+
+@full
+@pytest.mark.parametrize("format", ["mxfp8", "nvfp4"])
+def test_groups_with_block_scales_multiply_in_pairs(format):
+    """Each 256 rows belong to one group, or to none."""
+    (dtype, scale_dtype, span), M, groups, K = FORMATS[format], T.dynamic("M"), (1, -1, 0), 256
+    words, count = 128 // (4 * span), T.dynamic("count")
+
+    @T.prim_func
+    def grouped(
+        A: T.Tensor((M, K), dtype),
+        B: T.Tensor((256, K), dtype),
+        SFA: T.Tensor((count, 2 * words, 128), "uint32"),
+        SFB: T.Tensor((2, 2 * words, 128), "uint32"),
+        Groups: T.Tensor((len(groups),), "int32"),
+        C: T.Tensor((M, 128)),
+    ):
+        with T.Kernel(T.ceildiv(M, 128), threads=128) as i:
+            a, b = T.alloc_shared((128, 128), dtype), T.alloc_shared((128, 128), dtype)
+            a_scales, b_scales = T.alloc_shared((1, words, 128), "uint32"), T.alloc_shared((1, words, 128), "uint32")
+            total, group = T.alloc_fragment((128, 128), "float32"), Groups[i // 2]
+            if group >= 0:
+                T.clear(total)
+                for step in T.Pipelined(2, num_stages=2):
+                    T.copy(A[i * 128, step * 128], a)
+                    T.copy(B[group * 128, step * 128], b)
+                    T.copy(SFA[i, step * words, 0], a_scales)
+                    T.copy(SFB[group, step * words, 0], b_scales)
+                    T.gemm_blockscaled(a, b, total, a_scales, b_scales, transpose_B=True, scale_dtype=scale_dtype)
+                T.copy(total, C[i * 128, 0])
+
+    kernel, C = compiled(grouped), poisoned((640, 128))
+    assert "tcgen05.cp.cta_group::2" in kernel.asm["ptx"] and cancels(kernel)
+    (A, SFA, left), (B, SFB, right) = scaled_operand(640, K, format), scaled_operand(256, K, format)
+    numbers = torch.tensor(groups, dtype=torch.int32)
+    run_anywhere(kernel, A, B, chunk_scales(SFA), chunk_scales(SFB), numbers, C, target="sm_100a")
+    for group, got, rows in zip(groups, C.split(256), left.split(256)):
+        if group < 0:
+            assert got.isnan().all()
+        else:
+            assert_product(got, rows, right.chunk(2)[group].T, "bfloat16")

@@ -197,7 +197,7 @@ class PortableTarget(NvidiaTarget):
 class BlackwellTarget(NvidiaTarget):
     # sm_100a shares an operand by multiplying in pairs instead, and multicast is slow on sm_120a.
     fewest_tiles_to_pair = None
-    moves_nibbles = cancels_blocks = True
+    moves_nibbles = cancels_blocks = has_wide_accesses = True
     engines = Engines(matrix=4096, alu=128, special_function=16)
 
 

@@ -20,11 +20,10 @@ from tilec.language.values.buffers import Absent, Buffer, Pointer
 from tilec.language.values.expr import Index, Symbol
 from tilec.language.values.integers import divisor_of, host_expr, symbols_in
 from tilec.language.values.trace import Trace
-from tilec.plan import HostExpr, Parameter, Signature
+from tilec.plan import ALIGNMENT, HostExpr, Parameter, Signature
 from tilec.plan import Symbol as SizeSymbol
 
 # In bytes: what the widest loads and the copy engines need of an address or a pitch.
-ALIGNMENT = 16
 
 Argument = Buffer | Pointer | Symbol
 

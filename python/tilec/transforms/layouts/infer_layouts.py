@@ -24,7 +24,7 @@ from tilec.analysis.rows import ROW_OPS, results_of, rows_of
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.diagnostics import PassError
 from tilec.ir.layouts import annotate_loop
-from tilec.ir.structure import Op, ancestors, body_of, current_threads, enclosing, walk
+from tilec.ir.structure import Op, ancestors, body_of, current_threads, enclosing, kernel_of, walk
 from tilec.ir.types import buffer_type
 from tilec.ir.windows import root_of, window_of
 from tilec.layout import ownership, spread
@@ -34,6 +34,7 @@ from tilec.layout.ownership import lies_within
 from tilec.layout.reduction import can_reduce, digits_fit, plan_reduction
 from tilec.target import Target
 from tilec.transforms.builders.shared_layouts import assign_shared_layouts
+from tilec.transforms.builders.wide_accesses import widest_bytes
 from tilec.transforms.passes import kernel_pass
 
 # A fragment up to this size that per-thread code indexes is kept whole on every thread.
@@ -44,6 +45,13 @@ _MOST_SLOTS = 160
 _FEWEST_LANES = 8
 # A guess at the length of a serial loop.
 _TRIPS = 8
+
+
+def _coalesced_bytes(access: Op, loop: Op, target: Target) -> int:
+    """Runs that are wider than a vector would conflict in shared memory, and must not leave threads idle."""
+    widest, bits = widest_bytes(access, target), math.prod(loop.extents) * buffer_type(access.buffer).bits
+    is_wide = widest > target.vector_bytes and bits % (8 * widest * len(current_threads(loop))) == 0
+    return widest if is_wide and not accesses_in(kernel_of(loop), "shared") else target.vector_bytes
 
 
 def coalesced_layout(loops: list[Op], target: Target, in_rows: bool = False) -> TileLayout:
@@ -65,9 +73,10 @@ def coalesced_layout(loops: list[Op], target: Target, in_rows: bool = False) -> 
             is_full = all(any(map(lanes.changes, indices)) for lanes in along)
             for dim, lanes in zip(long_dims, along):
                 if lanes.changes(indices[-1]) and not any(map(lanes.changes, indices[:-1])):
-                    width = lanes.access_width(access.op, target.vector_bytes)
+                    limit = _coalesced_bytes(access.op, loop, target)
+                    width = lanes.access_width(access.op, limit)
                     if members:
-                        width = max(width, lanes.group_width(members[0], len(members), target.vector_bytes))
+                        width = max(width, lanes.group_width(members[0], len(members), limit))
                     found.append((is_full, access.scope == "global", width, dim))
     # A scale or an index for each row must not turn the loop sideways.
     dim = max(found)[-1]

@@ -23,7 +23,7 @@ from tilec.ir.layouts import layout_of
 from tilec.ir.structure import Op, at_start, body_of, replace, walk
 from tilec.ir.types import bits_of, buffer_type, is_float, is_signed, lanes_of, parse_type, value_name
 from tilec.ir.windows import Window, is_multimem, is_symmetric, window_of
-from tilec.plan import run_time_start
+from tilec.plan import ALIGNMENT, WIDE_ACCESS_BYTES, run_time_start
 from tilec.target import Target
 from tilec.transforms.builders.copies import padding_of
 from tilec.transforms.builders.memory_order import fenced, reach_in, reach_of, relaxed
@@ -35,6 +35,7 @@ from tilec.transforms.builders.pointers import (
     pointer_of_rank,
     pointer_type,
 )
+from tilec.transforms.builders.wide_accesses import claim_alignment
 from tilec.transforms.passes import kernel_pass
 
 SHARED_SYMBOL = "shared_memory"
@@ -45,8 +46,8 @@ def _stored_as(element: str) -> str:
 
 
 class _Memory:
-    def __init__(self, kernel: Op) -> None:
-        self.kernel, self.integers = kernel, Integers()
+    def __init__(self, kernel: Op, target: Target) -> None:
+        self.kernel, self.target, self.integers = kernel, target, Integers()
         self._reach = reach_in(kernel)
         self._bases: dict[Op, ir.Value] = {}
         self._version_bytes = functools.cache(version_bytes)
@@ -107,8 +108,12 @@ class _Memory:
             return _packed_slot_access(op, self._base(window.root), self._packed[window.root])
         indices, mask = ([op.slot], None) if op.name.endswith("_slot") else (op.indices, op.mask)
 
+        size = lanes_of(op.result if len(op.results) else op.value) * window.type.bits // 8
+        is_wide = size >= WIDE_ACCESS_BYTES and claim_alignment(op, self.integers, self.target)
+
         def access() -> ir.Value | None:
-            return _access(op, self.address(window, indices), window, reach_of(op, self._reach))
+            most = WIDE_ACCESS_BYTES if is_wide else ALIGNMENT
+            return _access(op, self.address(window, indices), window, reach_of(op, self._reach), most)
 
         if not len(op.results):
             with control.when(mask):
@@ -132,14 +137,14 @@ def _packed_slot_access(op: Op, base: ir.Value, lanes: int) -> list[ir.Value]:
     return []
 
 
-def _access(op: Op, address: ir.Value, window: Window, reach: str) -> ir.Value | None:
+def _access(op: Op, address: ir.Value, window: Window, reach: str, most_alignment: int) -> ir.Value | None:
     element, order = window.type.element, get_attr(op, "order")
     value = None if op.name.startswith("tile.load") else op.value
     lanes = lanes_of(op.result if value is None else value)
     stored = parse_type(_stored_as(element), lanes)
     if value is not None and element == "i1":
         value = s.create("arith.extui", stored, value)
-    options = {"alignment": int_attr(min(lanes * max(bits_of(element) // 8, 1), 16))}
+    options = {"alignment": int_attr(min(lanes * max(bits_of(element) // 8, 1), most_alignment))}
     if order or op.name == "tile.atomic":
         options |= relaxed(reach)
     if order == "acquire" and op.name == "tile.load" and "reach" in op.attributes:
@@ -197,7 +202,7 @@ def _lower_lookup(kernel: Op, op: Op, number: int) -> ir.Value:
 @kernel_pass("tile-lower-memory")
 def lower_memory(kernel: Op, target: Target) -> None:
     """Turns buffers into addresses, and accesses into LLVM's."""
-    lowering = _Memory(kernel)
+    lowering = _Memory(kernel, target)
     tables: dict[ir.Attribute, int] = {}
     ops = walk(kernel, "tile.load", "tile.store", "tile.atomic", "tile.load_slot", "tile.store_slot", "tile.address")
     for op in ops:

@@ -36,7 +36,14 @@ from tilec.ir.structure import (
     walk,
 )
 from tilec.ir.types import buffer_type
-from tilec.plan import MOST_ZEROED_BYTES, WORKSPACE_ALIGNMENT, LaunchPlan, TensorMapPlan, WorkspacePlan
+from tilec.plan import (
+    MOST_ZEROED_BYTES,
+    WIDE_ACCESS_BYTES,
+    WORKSPACE_ALIGNMENT,
+    LaunchPlan,
+    TensorMapPlan,
+    WorkspacePlan,
+)
 from tilec.target import Target
 from tilec.transforms.builders.pointers import pointer_type
 
@@ -94,6 +101,7 @@ def outline(
         # The launches of a stream share their workspaces, so one that has any must not begin early.
         dependent="dependent" in kernel.attributes and not workspaces,
         run_time_ranges=sized,
+        widely_accessed=tuple(value.arg_number for value in captured if _is_widely_accessed(value)),
     )
     with ir.InsertionPoint(enclosing(kernel, "func.func")):
         signature = ir.Type.parse(f"!llvm.func<void ({', '.join(map(str, types))})>")
@@ -203,6 +211,10 @@ def _sink_host_code(kernel: Op, descriptors: set[Op]) -> list[ir.Value]:
                     sink(value)
                     op.operands[position] = mapping.get(value, value)
     return [arguments[number] for number in sorted(arguments)]
+
+
+def _is_widely_accessed(argument: ir.Value) -> bool:
+    return str(argument.type) == "!tile.ptr" and argument_attr(argument, "tile.divisor", 1) >= WIDE_ACCESS_BYTES
 
 
 def _pointer_attrs(argument: ir.Value, kernel: Op, plan: LaunchPlan) -> dict[str, ir.Attribute]:

@@ -27,6 +27,7 @@ from tilec.ir.types import buffer_type, lanes_of, parse_type
 from tilec.ir.windows import is_multimem, scope_of, window_of
 from tilec.target import Target
 from tilec.transforms.builders.element_ops import rebuild_access
+from tilec.transforms.builders.wide_accesses import widest_bytes
 from tilec.transforms.math.by_lanes import from_lanes, lanes
 from tilec.transforms.math.small_integers import Conversion, convert_in_pairs, find_conversion
 from tilec.transforms.passes import is_enabled
@@ -53,7 +54,7 @@ class Loop:
         """The accesses that go together, each with how many iterations one instruction serves."""
         found = {} if self.moves or not is_enabled(self.op, "interleaving") else interleaved_groups(self.op)
         widths = {
-            group: self.lanes.group_width(group.members[0], len(group.members), self.target.vector_bytes)
+            group: self.lanes.group_width(group.members[0], len(group.members), widest_bytes(group.anchor, self.target))
             for group in found.values()
             if min(map(self.lanes.run, group.anchor.indices)) == 1
         }
@@ -63,7 +64,7 @@ class Loop:
         if op in self.groups:
             return self.groups[op][1]
         if op.name != "tile.atomic":
-            return self.lanes.access_width(op, self.target.vector_bytes)
+            return self.lanes.access_width(op, widest_bytes(op, self.target))
         type_ = buffer_type(op.buffer)
         limit = self.target.atomic_vector_bytes(get_attr(op, "combiner"), type_.element, type_.scope)
         return 1 if users(op.result) else self.lanes.access_width(op, limit)

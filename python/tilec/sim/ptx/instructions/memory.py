@@ -33,18 +33,22 @@ def take_vector_length(instruction: Instruction) -> int:
     return int(instruction.option(("v2", "v4", "v8"), "v1")[1:])
 
 
-def _take_shape(instruction: Instruction) -> tuple[str, int, int]:
+def _take_shape(instruction: Instruction, space: str) -> tuple[str, int, int]:
     kind, count = instruction.choice(_TYPES), take_vector_length(instruction)
     instruction.expect_operands(2 + take_cache_hints(instruction))
     if DTYPES[kind].itemsize * count > 32:
         raise ValueError("no access is wider than 32 bytes")
+    if count == 8 and DTYPES[kind].itemsize != 4:
+        raise ValueError("a vector of eight needs a type of 32 bits")
+    if DTYPES[kind].itemsize * count == 32 and space not in ("global", GENERIC):
+        raise ValueError("only global memory has accesses of 32 bytes")
     return kind, count, DTYPES[kind].itemsize * count
 
 
 @decodes("ld", "ldu")
 def load(instruction: Instruction) -> Step:
     space, ordering = take_space(instruction), take_ordering(instruction)
-    kind, count, size = _take_shape(instruction)
+    kind, count, size = _take_shape(instruction, space)
     instruction.option(("ca", "cg", "cs", "lu", "cv"))
     instruction.flag("nc")
     write, dtype = instruction.vector_target(0, kind, count, may_be_wider=True), DTYPES[kind]
@@ -87,7 +91,7 @@ def _partial_load(instruction: Instruction, space: str, size: int, write: Callab
 @decodes("st")
 def store(instruction: Instruction) -> Step:
     space, ordering = take_space(instruction), take_ordering(instruction)
-    kind, count, size = _take_shape(instruction)
+    kind, count, size = _take_shape(instruction, space)
     instruction.option(("wb", "cg", "cs", "wt"))
     read = instruction.vector_source(1, kind, count, may_be_wider=True)
 
