@@ -65,7 +65,8 @@ def test_the_fused_gemms_keep_the_plain_ones_schedule(target, monkeypatch):
         rings = {name: size for name, _, size in launch.shared_ranges if name.endswith("_tile")}
         counts = [len(re.findall(pattern, ptx)) for pattern in (r"mma(_async)?\.", r"bulk\.tensor\.\dd\.shared")]
         assert "cp.async.cg" not in ptx and re.search(r"bulk\.tensor\.\dd\.global", ptx)
-        return launch.threads, launch.cluster, launch.grid[0][:2], rings, counts
+        assert "resident_blocks" in str(launch.grid) or "try_cancel" in ptx
+        return launch.threads, launch.cluster, rings, counts
 
     plain = large("gemm", "matmul", target, monkeypatch, M=8192)
     gather = large("all_gather_gemm", "all_gather_matmul", target, monkeypatch, M=1024, ranks=8)

@@ -28,6 +28,9 @@ def _role_name(kernel: Op, first: int) -> str:
         return "consumers" if computes else "issuer"
     if any("asynchronous" in op.attributes or (op.name == "tile.bulk_copy" and op.barriers is not None) for op in work):
         return "producer"
+    moves = [op for op in walk(kernel, "tile.tmem_copy") if first in current_threads(op)]
+    if moves and current_threads(moves[0]).start and not any(accesses_in(op, "global") for op in work):
+        return "correction"
     return "consumers" if work else "threads"
 
 
