@@ -22,8 +22,9 @@ def _cases():
     """Yields a name, a function, its tensors, its options, PyTorch's way, and the error to allow."""
     functional = torch.nn.functional
     A, B = torch.randn(2, SIZE, SIZE)
-    tiles = {"dtype": T.float32, "block_M": 256, "block_N": 256, "block_K": 128}
-    yield f"GEMM {SIZE}^3, fp32", example("gemm").matmul, (A, B), tiles, torch.mm, 1e-5
+    for m, n, k in ((256, 256, 128), (512, 256, 256)):
+        tiles = {"dtype": T.float32, "block_M": m, "block_N": n, "block_K": k}
+        yield f"GEMM {SIZE}^3, fp32, tiles of {m}x{n}x{k}", example("gemm").matmul, (A, B), tiles, torch.mm, 1e-5
     for name, dtype in (("fp32", torch.float32), ("bf16", torch.bfloat16)):
         X, weight = torch.randn(ROWS, COLUMNS).to(dtype), torch.randn(COLUMNS).to(dtype)
         shape, options, error = f"{ROWS} x {COLUMNS}, {name}", {"dtype": T.dtype(dtype)}, 1e-5 + torch.finfo(dtype).eps
