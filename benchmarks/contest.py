@@ -17,6 +17,7 @@ import torch
 import tilec
 from measure import device_seconds, mismatch, poisoned_allocations
 from sources import COMPILERS, compile_example
+from tilec.plan import evaluate
 
 _NAMES = {"tilec": "tilec", "tilelang": "TileLang"}
 
@@ -136,9 +137,12 @@ def _undeclared_bytes(kernel, tensors):
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_stats()["requested_bytes.all.current"]
     results = _listed(kernel(*tensors))
-    workspaces = [each for each in kernel.signature.parameters if each.kind == "workspace"]
-    declared = sum(each.nbytes for each in results)
-    declared += sum(math.prod(each.shape) * getattr(torch, each.dtype).itemsize for each in workspaces)
+    arguments = kernel._binder.bind(tensors).arguments
+    declared = sum(each.nbytes for each in results) + sum(
+        math.prod(evaluate(extent, arguments) for extent in each.shape) * getattr(torch, each.dtype).itemsize
+        for each in kernel.signature.parameters
+        if each.kind == "workspace"
+    )
     return torch.cuda.memory_stats()["requested_bytes.all.peak"] - before - declared
 
 

@@ -29,13 +29,6 @@ def example(name, compiler="tilec"):
     return importlib.import_module(name if compiler == "tilec" else f"tilelang_{name}")
 
 
-def flipping(switches):
-    """The `pass_configs` that set these switches the other way."""
-    from tilec.options import OFF_BY_DEFAULT
-
-    return {"tilec.disable": set(switches) - OFF_BY_DEFAULT, "tilec.enable": set(switches) & OFF_BY_DEFAULT}
-
-
 def compile_example(path, compiler, arguments, options, flipped=()):
     """The kernel object for `path`, such as "gemm.matmul"."""
     module, name = path.split(".")
@@ -43,7 +36,7 @@ def compile_example(path, compiler, arguments, options, flipped=()):
     if flipped:
         import tilec
 
-        configs = {**(function.settings.pass_configs or {}), **flipping(flipped)}
+        configs = {**(function.settings.pass_configs or {}), "tilec.disable": set(flipped)}
         function = tilec.jit(function.func, pass_configs=configs)
     if "dtype" in options:
         options = {**options, "dtype": getattr(importlib.import_module(f"{compiler}.language"), options["dtype"])}

@@ -8,7 +8,6 @@ import torch
 import phrasings
 import tilec
 from contest import Contest
-from sources import flipping
 
 NEEDS_GPU = True
 _GROUPS = (700, 1300, 0, 2500, 90, 1024, 1578, 1000)
@@ -28,7 +27,7 @@ class _Edit(Contest):
         return (entry for entry in super().entries(options) if entry[1] != "tilelang")
 
     def compile(self, tensors, compiler, tuning, flipped):
-        return tilec.compile(self.kernel().program, out_idx=-1, pass_configs=flipping(flipped))
+        return tilec.compile(self.kernel().program, out_idx=-1, pass_configs={"tilec.disable": set(flipped)})
 
     def tensors(self):
         return self.kernel().inputs("cuda")[:-1]

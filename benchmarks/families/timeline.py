@@ -34,18 +34,19 @@ def _kernel(name):
     return getattr(example(module), function).compile(*tensors, **options), tensors
 
 
-def _counted_share(name):
-    """From the ordinary binary, in a process of its own. Counters may need privileges."""
+def _counted_shares():
+    """From the ordinary binaries, in a process of their own. Counters may need privileges."""
     if not shutil.which("ncu"):
-        return "no ncu"
+        return dict.fromkeys(KERNELS, "no ncu")
     command = ["ncu", "--clock-control=none", "--profile-from-start=off", f"--metrics={_METRIC}"]
-    command += [sys.executable, "-m", "families.timeline", name]
+    command += [sys.executable, "-m", "families.timeline"]
     output = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True).stdout
-    found = re.search(rf"{re.escape(_METRIC)}\s+%\s+([\d.]+)", output)
-    return float(found[1]) if found else "ncu failed"
+    found = re.findall(rf"{re.escape(_METRIC)}\s+%\s+([\d.]+)", output)
+    return dict(zip(KERNELS, map(float, found))) if len(found) == len(KERNELS) else dict.fromkeys(KERNELS, "ncu failed")
 
 
 def run(options):
+    counted = _counted_shares()
     for name in KERNELS:
         kernel, tensors = _kernel(name)
         timeline, recording = kernel.timeline(*tensors), Recording(kernel)
@@ -60,13 +61,15 @@ def run(options):
             "us": seconds["ordinary"] * 1e6,
             "overhead, %": 100 * (seconds["recording"] / seconds["ordinary"] - 1),
             "matrix unit, %": 100 * timeline.launches[0].matrix_busy,
-            "by ncu, %": _counted_share(name),
+            "by ncu, %": counted[name],
             "notes": "; ".join(timeline.launches[0].notes),
         }
 
 
 if __name__ == "__main__":
-    profiled, inputs = _kernel(sys.argv[1])
-    with torch.cuda.profiler.profile():
+    for profiled, inputs in map(_kernel, KERNELS):
+        # The first call also clears a workspace, which would count as a launch.
         profiled(*inputs)
-        torch.cuda.synchronize()
+        with torch.cuda.profiler.profile():
+            profiled(*inputs)
+            torch.cuda.synchronize()

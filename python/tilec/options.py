@@ -31,6 +31,7 @@ SWITCHES = {
     "rasterization": "blocks that share operands starting together, where the program gives no order",
     "staged_loads": "scales beside a loop's gemms, and a residual after them, arriving in shared memory with the tiles",
     "operand_transposition": "an operand being transposed in shared memory, so that a gemm reads it along K",
+    "thin_loads": "a tile with more rows than its tensor being padded with zeros only once",
     "gemm_splitting": "a gemm and the loop that consumes it running in strips, where the registers cannot hold both",
     "interleaving": "accesses to neighbouring elements, such as `x[2 * i]` and `x[2 * i + 1]`, becoming one",
     "wide_accesses": "loads and stores of 32 bytes in global memory, on Blackwell",
@@ -45,6 +46,7 @@ SWITCHES = {
     "loop_compaction": "a loop that skips trips running only the others, so that those can overlap",
     "index_forwarding": "the indices of loads being read from their tensor again, rather than from a tile",
     "late_waits": "keeping the assembler from hoisting the wait for a gemm above independent work",
+    "peeking": "a loop testing for its next trip's tiles under this trip's last gemm",
     "ping_pong": "warpgroups taking turns at the matrix unit",
     "mask_skipping": "masks, and the conditions of stores, being skipped on tiles where they are all true",
     "flat_branches": "short branches on registers becoming selections",
@@ -66,14 +68,11 @@ SWITCHES = {
     "register_budgets": "moving registers from producer to consumer warps",
 }
 
-# These are off unless a program turns them on. On an H100, attention is up to 1.5% slower when warpgroups take turns.
-OFF_BY_DEFAULT = frozenset({"ping_pong"})
-
 
 @dataclass(frozen=True)
 class Options:
     fast_math: bool = False
-    disabled: frozenset[str] = OFF_BY_DEFAULT
+    disabled: frozenset[str] = frozenset()
     assembler_flags: tuple[str, ...] = ()
     # Every call gets the variant with 64-bit offsets.
     wide: bool = False

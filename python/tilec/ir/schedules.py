@@ -58,3 +58,8 @@ def in_producer(op: Op) -> bool:
 
 def set_roles(kernel: Op, roles: Iterable[Role]) -> None:
     set_attr(kernel, "roles", ir.ArrayAttr.get(list(map(as_attribute, roles))))
+
+
+def passes_a_turn(op: Op) -> bool:
+    """Whether `op` is a barrier by which warpgroups take turns at the matrix unit. Only those have negative keys."""
+    return op.name == "tile.barrier" and bool(get_attr(op, "key", 0) < 0)

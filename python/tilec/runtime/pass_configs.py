@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from tilec.options import OFF_BY_DEFAULT, SWITCHES, Options
+from tilec.options import SWITCHES, Options
 
 
 class PassConfigKey(str, enum.Enum):
@@ -115,7 +115,6 @@ def options_from(pass_configs: Mapping[Any, Any], compile_flags: str | Iterable[
         disabled.add("subnormals")
     if both := disabled & enabled:
         raise ValueError(f"the pass configs turn {min(both)!r} both on and off")
-    disabled |= OFF_BY_DEFAULT - enabled
 
     level = configs.get(PassConfigKey.TL_PTXAS_REGISTER_USAGE_LEVEL)
     if level is not None and level not in range(11):

@@ -2,6 +2,7 @@
 
 #linear = #tile.layout<128, offset = [128:1*d0]>
 !tensor = !tile.buffer<128xf32, global>
+!rows = !tile.buffer<16x32xf32, shared>
 !tile = !tile.buffer<128xf32, shared>
 
 func.func @kernels(%p: !tile.ptr {tile.divisor = 16, tile.restrict},
@@ -147,6 +148,45 @@ func.func @kernels(%p: !tile.ptr {tile.divisor = 16, tile.restrict},
       %turn = tile.pipeline_acquire %token
       %slot = tile.pipeline_wait %ring
       tile.pipeline_commit %token
+      tile.pipeline_release %ring[%slot]
+    }
+  }
+
+  // Within a tile, each team waits on a named barrier of its own, on which the team before it arrives.
+  // CHECK-LABEL: tile.kernel "turns_in_a_tile"
+  // CHECK: tile.barrier {arrive_only, count = 256 : i64, key = -1 : i64}
+  // CHECK: tile.barrier {count = 256 : i64, key = -1 : i64}
+  // CHECK: tile.barrier {count = 256 : i64, key = -2 : i64}
+  // CHECK: tile.barrier {arrive_only, count = 256 : i64, key = -2 : i64}
+  // CHECK: tile.barrier {arrive_only, count = 256 : i64, key = -1 : i64}
+  tile.kernel "turns_in_a_tile" grid(%c1) threads 256 {
+    %token = tile.pipeline<turns> "turns" depth 2 team %n {team_threads = 128}
+    %turn = tile.pipeline_acquire %token
+    tile.pipeline_commit %token
+  }
+
+  // The tensor has 3 rows, so only a slot's first load writes the zeros below them.
+  // CHECK-LABEL: tile.kernel "thin"
+  // CHECK: tile.bulk_copy {{.*}} to !tile.buffer<16x32xf32, shared>
+  // CHECK: tile.bulk_copy {{.*}} to !tile.buffer<3x32xf32, shared>
+  %c0 = arith.constant 0 : i32
+  %c3 = arith.constant 3 : i32
+  %X = tile.tensor "X" %p sizes [%c3, %c128] strides [%c128, %c1] : !tile.ptr to !tile.buffer<3x128xf32, global>
+  tile.kernel "thin" grid(%c1) threads 256 {
+    %x = tile.alloc "x" {layout = #tile.layout<16x32, offset = [32:1*d1, 16:1*d0]>} : !rows
+    %ring = tile.pipeline<ring> "x" depth 1 holds %x : !rows
+    %from = tile.slice %X[%c0, %c0] : !tile.buffer<3x128xf32, global> to !tile.buffer<16x32xf32, global>
+    tile.threads 128 to 256 {
+      tile.elected {
+        scf.for %k = %c0 to %n step %c1 : i32 {
+          %slot = tile.pipeline_acquire %ring {engine}
+          tile.bulk_copy %from to %x signals %ring[%slot] : !tile.pipeline : !tile.buffer<16x32xf32, global> to !rows
+          tile.pipeline_commit %ring[%slot] {after_copies}
+        } {tile.num_stages = 2}
+      }
+    }
+    tile.threads 0 to 128 {
+      %slot = tile.pipeline_wait %ring
       tile.pipeline_release %ring[%slot]
     }
   }

@@ -43,3 +43,18 @@ func.func @holes_count_as_the_identity() {
   }
   return
 }
+
+// Each of a thread's two rows has four chains.
+// CHECK-LABEL: @a_long_maximum(
+func.func @a_long_maximum() {
+  %c1 = arith.constant 1 : i32
+  tile.kernel "a_long_maximum" grid(%c1) threads 128 {
+    // CHECK: tile.alloc "chains" {{.*}}: !tile.buffer<8xf32, fragment>
+    %c = tile.alloc "c" {layout = #accumulator} : !tile.buffer<64x64xf32, fragment>
+    %most = tile.alloc "most" {layout = #tile.layout<64x1, thread = [4:0, 8:1*d0, 4:16*d0], slot = [2:8*d0]>} : !tile.buffer<64x1xf32, fragment>
+    // CHECK-COUNT-4: arith.maxnumf
+    // CHECK: tile.shuffle<xor>
+    tile.reduce<max> %c along 1 to %most : !tile.buffer<64x64xf32, fragment> to !tile.buffer<64x1xf32, fragment>
+  }
+  return
+}

@@ -72,7 +72,7 @@ def test_the_scales_arrive_with_the_tiles(phrasing, block_N):
 def test_the_scales_of_a_group_arrive_with_its_tiles():
     def running(function, *arguments, **options):
         kernel = tilec.compile(function.get_tir(*arguments, **options), target="sm_90a")
-        assert "ld.global.nc.f32" not in kernel.asm["ptx"] and not kernel.remarks
+        assert "B_scale.staged" in [name for name, *_ in kernel.binary.launches[0].shared_ranges] and not kernel.remarks
         return run(kernel, *arguments[:-1])
 
     gemm_fp8_blockwise.check_grouped(running, block_N=256)

@@ -41,9 +41,7 @@ def test_keys_and_their_strings_become_options():
         "tl.disable_vectorize_256": True,
         "tilec.disable": ["persistence"],
     }
-    assert options_from(configs) == Options(
-        True, frozenset({"wgmma", "persistence", "ping_pong"}), ("--register-usage-level=0",)
-    )
+    assert options_from(configs) == Options(True, frozenset({"wgmma", "persistence"}), ("--register-usage-level=0",))
 
 
 def test_a_switch_that_is_off_by_default_can_be_turned_on():

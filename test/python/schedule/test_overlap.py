@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import attention
 import gemm
 import tilec
 import tilec.language as T
@@ -43,7 +44,7 @@ def chained(blocks, triangular, disable=(), threads=256):
                 T.gemm(packed, v, total)
             T.copy(total, Out[b, bx * ROWS, 0])
 
-    configs = {"tilec.disable": list(disable), "tilec.enable": list({"ping_pong"}.difference(disable))}
+    configs = {"tilec.disable": list(disable)}
     return tilec.compile(program, out_idx=-1, target="sm_90a", pass_configs=configs)
 
 
@@ -63,7 +64,9 @@ def test_all_together(triangular):
     check(kernel, 4, triangular)
 
 
-@pytest.mark.parametrize("switch", ["loop_rotation", "late_waits", "ping_pong", "mask_skipping", "block_balancing"])
+@pytest.mark.parametrize(
+    "switch", ["loop_rotation", "late_waits", "peeking", "ping_pong", "mask_skipping", "block_balancing"]
+)
 def test_each_switch_changes_the_code_and_not_the_result(switch):
     kernel = chained(4, True, [switch])
     assert kernel.asm["ptx"] != chained(4, True).asm["ptx"]
@@ -151,3 +154,67 @@ def test_work_under_a_mask_does_not_serialize_the_gemms(as_statement):
     weights = torch.where(torch.arange(256) < 150, torch.exp2(scores.clamp(max=2) * 2), scores).half()
     result = run(flat, X, torch.tensor([150], dtype=torch.int32))
     torch.testing.assert_close(result.double(), weights.double() @ X.double(), rtol=1e-5, atol=1e-3)
+
+
+def test_warpgroups_that_take_turns_meet_ahead_of_the_loop_for_a_tile_that_they_wrote():
+    """A barrier between taking the token and passing it on would hang."""
+
+    @T.prim_func
+    def program(
+        X: T.Tensor((ROWS, WIDTH), "float16"),
+        W: T.Tensor((4 * ROWS, WIDTH), "float16"),
+        V: T.Tensor((ROWS, WIDTH), "float16"),
+        Out: T.Tensor((ROWS, WIDTH), "float32"),
+    ):
+        with T.Kernel(1, threads=256):
+            x, w, v = (T.alloc_shared((ROWS, WIDTH), "float16") for _ in range(3))
+            hidden, packed = T.alloc_fragment((ROWS, ROWS), "float32"), T.alloc_fragment((ROWS, ROWS), "float16")
+            total = T.alloc_fragment((ROWS, WIDTH), "float32")
+            T.copy(X, x)
+            for i, j in T.Parallel(ROWS, WIDTH):
+                v[i, j] = -V[i, j]
+            T.clear(total)
+            for k in T.Pipelined(4, num_stages=2):
+                T.copy(W[k * ROWS, 0], w)
+                T.gemm(x, w, hidden, transpose_B=True, clear_accum=True)
+                for i, j in T.Parallel(ROWS, ROWS):
+                    packed[i, j] = T.max(hidden[i, j], 0) / 64
+                T.gemm(packed, v, total)
+            T.copy(total, Out)
+
+    kernel = tilec.compile(program, out_idx=-1, target="sm_90a")
+    X, W, V = (random((rows, WIDTH), "int32").remainder(5).sub(2).float() for rows in (ROWS, 4 * ROWS, ROWS))
+    assert "bar.arrive" in kernel.asm["ptx"].replace("barrier.", "bar.").replace(".cta", "")
+    assert torch.equal(run(kernel, X.half(), W.half(), V.half()), (X @ W.T).relu() / 64 @ -V.repeat(4, 1))
+
+
+def test_queries_arrive_under_the_tile_before():
+    sizes = {"batch": 2, "q_len": 2048, "kv_len": 2048, "heads": 16, "kv_heads": 16, "dim": 128}
+    (launch,) = tilec.compile(attention.attention.get_tir(**sizes), target="sm_90a").binary.launches
+    assert {name: size for name, _, size in launch.shared_ranges}["Q_tile"] == 2 * 128 * 128 * 2
+
+
+@pytest.mark.parametrize(("rows", "changes_tile"), [(1, False), (21, False), (5, True)])
+def test_the_rows_that_a_thin_tensor_lacks_are_zeros_in_every_trip(rows, changes_tile):
+    @T.prim_func
+    def program(
+        A: T.Tensor((rows, 512), "float16"), B: T.Tensor((512, 64), "float16"), C: T.Tensor((64, 64), "float32")
+    ):
+        with T.Kernel(1, threads=128):
+            a, b = T.alloc_shared((64, 64), "float16"), T.alloc_shared((64, 64), "float16")
+            acc = T.alloc_fragment((64, 64), "float32")
+            T.clear(acc)
+            for k in T.Pipelined(8, num_stages=2):
+                T.copy(A[0, k * 64], a)
+                T.copy(B[k * 64, 0], b)
+                if changes_tile:
+                    for i, j in T.Parallel(64, 64):
+                        a[i, j] += 1
+                T.gemm(a, b, acc)
+            T.copy(acc, C)
+
+    kernel = tilec.compile(program, out_idx=-1, target="sm_90a", pass_configs={"tilec.disable": ["split_k"]})
+    A, B = (random(shape, "int32").remainder(5).sub(2).float() for shape in ((rows, 512), (512, 64)))
+    assert kernel.asm["ptx"].count("bulk.tensor.2d.shared") == 3 - changes_tile
+    padded = torch.nn.functional.pad(A, (0, 0, 0, 64 - rows))
+    assert torch.equal(run(kernel, A.half(), B.half()), (padded + changes_tile) @ B)

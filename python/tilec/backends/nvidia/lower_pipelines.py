@@ -6,6 +6,7 @@ of its own. A loan is a ring of one that starts with its owner.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -21,6 +22,7 @@ from tilec.ir.structure import (
     Op,
     after,
     at_end,
+    at_start,
     body_of,
     current_threads,
     enclosing,
@@ -35,6 +37,7 @@ from tilec.ir.windows import root_of
 from tilec.target import Target
 from tilec.transforms.builders.groups import lower_groups
 from tilec.transforms.builders.halves import halves
+from tilec.transforms.builders.thin_tiles import first_rows, rows_inside
 from tilec.transforms.passes import kernel_pass
 
 from .ptx import WARP
@@ -70,7 +73,8 @@ def _speakers(op: Op) -> int:
 
 
 class _Ring:
-    def __init__(self, pipeline: Op, kernel: Op, is_carried: bool) -> None:
+    def __init__(self, pipeline: Op, kernel: Op, is_carried: bool, target: Target) -> None:
+        self.target = target
         self.kernel, self.label, self.depth = kernel, pipeline.label.value, pipeline.depth.value
         self.buffers, self.is_loan = list(pipeline.buffers), get_attr(pipeline, "kind") == "loan"
         self.multicast = None if pipeline.multicast is None else s.known(pipeline.multicast)
@@ -148,7 +152,20 @@ class _Ring:
                     tile.BulkCopyOp(*halves(source, destination), multicast=op.multicast, **options)
             if not isinstance(is_shared, int) or not is_shared:
                 with control.when(s.xor(is_shared, 1)):
-                    tile.BulkCopyOp(source, destination, arrive=arrives, pair=self._is_for_leader(name), **options)
+                    options |= {"arrive": arrives, "pair": self._is_for_leader(name)}
+                    rows = None if self.is_loan or "multicast" in op.attributes else rows_inside(op, self.target)
+                    is_zeroed = self._has_filled(op.index) if rows else 0
+                    with control.when(s.xor(is_zeroed, 1)):
+                        tile.BulkCopyOp(source, destination, **options)
+                    if rows:
+                        with control.when(is_zeroed):
+                            tile.BulkCopyOp(first_rows(source, rows), first_rows(destination, rows), **options)
+
+    def _has_filled(self, slot: ir.Value) -> ir.Value:
+        """Whether this place in the code has been passed before with that slot."""
+        slots, bit = _variable(self.kernel, f"{self.label}.filled", 0), s.shift_left(1, slot)
+        control.store(s.bit_or(before := control.load(slots, [0]), bit), slots, [0])
+        return s.compare("ne", s.bit_and(before, bit), 0)
 
     def _arrive(self, op: Op, slot: ir.Value) -> None:
         barriers, is_alone = self.barriers[op.name], enclosing(op, "tile.elected") is not None
@@ -212,6 +229,26 @@ def _last_copy_before(signal: Op, copies: list[Op], signals: list[Op]) -> Op | N
     return None
 
 
+def _lower_turns_in_a_tile(pipeline: Op, free_keys: Iterator[int]) -> None:
+    """Named barriers pass a token on in fewer cycles than mbarriers do. Each joins a team and the one before it."""
+    teams, team, steps = pipeline.depth.value, pipeline.team, users(pipeline.result)
+    keys, role = list(itertools.islice(free_keys, teams)), enclosing(steps[0], "tile.threads")
+
+    def meet(number: int, arrive_only: bool) -> None:
+        key = keys[(number + arrive_only) % teams]
+        with control.when(s.compare("eq", team, number)):
+            tile.BarrierOp(key=key, count=2 * pipeline.team_threads.value, arrive_only=arrive_only)
+
+    # The first team's first turn is free.
+    with after(pipeline) if role is None else at_start(body_of(role)):
+        meet(teams - 1, True)
+    for op in steps:
+        with ir.InsertionPoint(op), op.location:
+            for number in range(teams):
+                meet(number, op.name == COMMIT)
+        op.erase()
+
+
 def _lower_turns(pipeline: Op, kernel: Op, rings: list[_Ring]) -> None:
     """A team leaves its slots and phases in shared memory, for the next to go on from."""
     label, teams, team = pipeline.label.value, pipeline.depth.value, pipeline.team
@@ -272,12 +309,16 @@ def lower_pipelines(kernel: Op, target: Target) -> None:
             if (kind := get_attr(op, "kind")) == "groups":
                 lower_groups(op)
             elif kind != "turns":
-                rings[op.result] = _Ring(op, kernel, op.result in carried)
+                rings[op.result] = _Ring(op, kernel, op.result in carried, target)
                 rings[op.result].lower()
+    keys = itertools.count(-1, -1)
     for op in pipelines:
         if get_attr(op, "kind") == "turns":
             with op.location:
-                _lower_turns(op, kernel, [rings[value] for value in op.carries])
+                if "team_threads" in kernel.attributes:
+                    _lower_turns(op, kernel, [rings[value] for value in op.carries])
+                else:
+                    _lower_turns_in_a_tile(op, keys)
     if any(ring.multicast is not None or ring.is_led for ring in rings.values()) and not get_attr(kernel, "paired"):
         # A block must not end while the other can still arrive on its mbarriers.
         for role in (op for op in statements(body_of(kernel)) if op.name == "tile.threads" and op.first.value == 0):

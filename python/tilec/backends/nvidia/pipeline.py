@@ -67,6 +67,7 @@ from .foreign.compile_calls import compile_calls
 from .foreign.lower_asm import lower_asm
 from .foreign.lower_calls import lower_calls
 from .gemm.lower_gemms import lower_gemms
+from .gemm.peek_rings import peek_rings
 from .gemm.settle_gemms import settle_gemms
 from .gemm.transpose_bytes import transpose_bytes
 from .lower_atomics import lower_atomics
@@ -165,6 +166,7 @@ PASSES = (
     unroll_loops,
     # Convert to NVVM.
     lower_gemms,
+    peek_rings,
     select_multimem,
     lower_multimem,
     pack_elements,

@@ -22,6 +22,17 @@ def rebased(value: ir.Value, buffer: ir.Value) -> ir.Value:
     return copy.result
 
 
+def without_version(value: ir.Value) -> ir.Value:
+    """Builds the same views as `value` has, over the first version of its buffer."""
+    op = home_of(value)
+    if op.name == "tile.version":
+        return op.source
+    source = without_version(op.source)
+    copy = op.operation.clone()
+    copy.operands[0] = source
+    return copy.result
+
+
 def redirect(op: Op, root: Op, buffer: ir.Value) -> None:
     """Makes `op`, and the ops inside it, use `buffer` wherever they use the buffer that `root` made."""
     for access in accesses_in(op):

@@ -13,13 +13,17 @@ from tilec.ir import scalars as s
 from tilec.ir.annotations import WITHIN_THREAD
 from tilec.ir.attributes import enum_attr, get_attr
 from tilec.ir.layouts import layout_of
-from tilec.ir.structure import Op, current_threads, walk
-from tilec.ir.types import bits_of, is_float, is_narrow_float, is_signed, parse_type, value_name
+from tilec.ir.structure import Op, current_threads, kernel_of, walk
+from tilec.ir.types import BufferType, bits_of, is_float, is_narrow_float, is_signed, parse_type, value_name
 from tilec.ir.windows import window_of
-from tilec.layout.reduction import plan_reduction
+from tilec.layout.digits import Digit, Table
+from tilec.layout.layout import TileLayout
+from tilec.layout.reduction import Reduction, plan_reduction
 from tilec.target import Target
 from tilec.transforms.builders.positions import Placement, look_up, over_slots
 from tilec.transforms.passes import kernel_pass
+
+_CHAINS = 4
 
 
 def identity(combiner: str, element: str) -> ir.Value:
@@ -54,22 +58,43 @@ def _has_work(op: Op, target: Target) -> ir.Value | None:
     return s.compare("ult", s.thread_id(), end) if end < current_threads(op).stop else None
 
 
+def _chains(plan: Reduction, combiner: str, element: str) -> int:
+    """Each step of one chain waits for the step before. A sum has one, which keeps pace with what makes its terms."""
+    is_long = len(plan.slots) >= 4 * _CHAINS * plan.partial.extent
+    return _CHAINS if is_long and combiner in ("max", "min") and element in ("f32", "i32", "ui32") else 1
+
+
+def _ranks(slots: Table) -> Table:
+    """How many earlier slots go into the same result as each."""
+    order = np.argsort(slots, kind="stable")
+    return np.argsort(order) - np.searchsorted(slots[order], slots)
+
+
 def _lower(op: Op, target: Target) -> None:
     source, result = window_of(op.source), window_of(op.destination).buffer
     layout, threads = layout_of(source.root).reshape(source.shape), current_threads(op)
     plan = plan_reduction(layout, op.axis.value, threads, target.warp_size)
     combiner, element = get_attr(op, "combiner"), source.type.element
     type_, nothing = parse_type(value_name(element)), identity(combiner, element)
-    with over_slots(plan.partial.extent) as slot:
-        tile.store_slot(nothing, result, s.value_of(slot))
+    count, chains = plan.partial.extent, _chains(plan, combiner, element)
+    partial = result
+    if chains > 1:
+        type_of_chains = BufferType((count * chains,), element, "fragment")
+        on_each_thread = TileLayout.distributed(type_of_chains.shape, [], [Digit(count * chains, 1)])
+        partial = control.allocate(kernel_of(op), "chains", type_of_chains, layout=on_each_thread)
+    with over_slots(count * chains) as slot:
+        tile.store_slot(nothing, partial, s.value_of(slot))
     placement = Placement(layout, s.thread_id(), np.array(threads))
     with over_slots(layout.extent) as slot:
         value, is_element = tile.load_slot(type_, source.buffer, s.value_of(slot)), placement.element(slot)[1]
         value = value if is_element is None else arith.select(is_element, value, nothing)
-        into = s.value_of(look_up(plan.slots, [slot]))
-        tile.store_slot(s.combine(combiner, element, tile.load_slot(type_, result, into), value), result, into)
-    with over_slots(plan.partial.extent) as slot:
-        value = tile.load_slot(type_, result, s.value_of(slot))
+        into = s.value_of(look_up(plan.slots * chains + _ranks(plan.slots) % chains, [slot]))
+        tile.store_slot(s.combine(combiner, element, tile.load_slot(type_, partial, into), value), partial, into)
+    with over_slots(count) as slot:
+        values = [tile.load_slot(type_, partial, s.value_of(s.add(s.mul(slot, chains), n))) for n in range(chains)]
+        while len(values) > 1:
+            values = [s.combine(combiner, element, a, b) for a, b in zip(values[::2], values[1::2])]
+        (value,) = values
         for mask in () if WITHIN_THREAD in op.attributes else plan.lane_masks:
             other = tile.shuffle(value.type, enum_attr("shuffle", "xor"), value, s.constant(mask), target.warp_size)
             value = s.combine(combiner, element, value, other)

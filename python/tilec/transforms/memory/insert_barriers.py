@@ -28,7 +28,7 @@ from tilec.analysis.regions import Regions
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.control import EXCHANGED, NUM_STAGES, SCRATCH
 from tilec.ir.foreign import FOREIGN_OPS
-from tilec.ir.schedules import PRODUCER, in_producer
+from tilec.ir.schedules import PRODUCER, in_producer, passes_a_turn
 from tilec.ir.structure import (
     Op,
     ancestors,
@@ -189,7 +189,7 @@ class _Planner:
         alone = [
             touch for touch in touches if not any(touch.conflicts(other) or other.conflicts(touch) for other in touches)
         ]
-        if alone and not walk(op, *JOINING_OPS):
+        if alone and all(map(passes_a_turn, walk(op, *JOINING_OPS))):
             state = self._order(op, alone, state)
         exits = Pending()
         while True:
@@ -227,6 +227,8 @@ class _Planner:
 
     def _statement(self, op: Op, state: Pending) -> Pending:
         name = op.name
+        if passes_a_turn(op):
+            return state
         if self._engine_touches or name == "tile.mbarrier_arrive":
             for signal in walk(op, *_SIGNALS) if len(op.regions) else [op] * (name in _SIGNALS):
                 own = [touch for touch in self.touches.of(op) if not touch.by_engine]

@@ -36,6 +36,7 @@ from tilec.transforms.schedule.run_ahead import specialization_refusal
 _MOST_BYTES = 4096
 # The copy engine's rows start and end on multiples of this many bytes.
 _ROW_BYTES = 16
+_DIVISIONS, _SHIFTS = ("arith.divui", "arith.floordivsi"), ("arith.shrui", "arith.shrsi")
 
 
 class _Range(NamedTuple):
@@ -70,22 +71,30 @@ def _range_of_term(value: ir.Value, loop: Op, written: set[object]) -> _Range | 
     (low, high, divisor), op = Integers().bounds(value), home_of(value)
     if sources <= {loop.induction_variable}:
         return _Range(lambda: _again(value, loop), divisor, 1)
-    if op.name in ("arith.divui", "arith.floordivsi") and isinstance(by := s.known(op.rhs), int) and by > 0:
-        if (whole := _range_of(op.lhs, loop, written)) is None:
+    if op.name in (*_DIVISIONS, *_SHIFTS) and isinstance(right := s.known(op.rhs), int) and right > 0:
+        is_signed = op.name.endswith("si") or Integers().bounds(op.lhs).low >= 0
+        if not is_signed or (whole := _range_of(op.lhs, loop, written)) is None:
             return None
+        by = 1 << right if op.name in _SHIFTS else right
         extent = (by - math.gcd(by, whole.divisor) + whole.extent - 1) // by + 1
-        return _Range(lambda: s.create(op.name, value.type, s.value_of(whole.start()), s.constant(by)), 1, extent)
+
+        def start() -> s.Int:
+            # The range may start below zero, though no value in it does.
+            name = "arith.shrsi" if op.name in _SHIFTS else "arith.floordivsi"
+            return s.create(name, value.type, *(s.value_of(each, value.type) for each in (whole.start(), right)))
+
+        return _Range(start, 1, extent)
     return _Range(lambda: low, abs(low), high - low + 1)
 
 
 def _range_of(index: ir.Value, loop: Op, written: set[object]) -> _Range | None:
     form = LinearForms().of(index)
     terms = [(found, factor) for each, factor in form.factors.items() if (found := _range_of_term(each, loop, written))]
-    if len(terms) < len(form.factors) or any(each.type.width != 32 for each in (index, *form.factors)):
+    if len(terms) < len(form.factors) or any(each.type.width < 32 for each in (index, *form.factors)):
         return None
     constant = form.constant + sum(min(factor, 0) * (each.extent - 1) for each, factor in terms)
     return _Range(
-        lambda: s.add(*(s.mul(each.start(), factor) for each, factor in terms), constant),
+        lambda: s.add(*(s.mul(s.resize(each.start(), index.type.width), factor) for each, factor in terms), constant),
         math.gcd(constant, *(each.divisor * factor for each, factor in terms)),
         1 + sum(abs(factor) * (each.extent - 1) for each, factor in terms),
     )

@@ -46,6 +46,7 @@ from tilec.target import Target
 from tilec.transforms.builders.hoisting import swept_slice
 from tilec.transforms.builders.positions import Placement
 from tilec.transforms.passes import is_enabled, kernel_pass
+from tilec.transforms.schedule.expander.turns import may_take_turns
 from tilec.transforms.schedule.occupancy import bytes_for_all_teams, resident_blocks, shared_bytes_for_each, teams_of
 
 from .bulk_stores import BULK, store_refusal
@@ -147,9 +148,10 @@ class _Stager:
         by_warps = list(layout.threads) == list(threads) and threads.start % warp == 0
         widths = [width for width in memory.panel_widths(layout.shape, bits) if width > 16]
         for width in widths:
-            # A barrier or two at the end of a tile cost less than warpgroups that drift apart.
+            # A barrier or two at the end of a tile cost less than warpgroups that drift apart, unless they take turns.
             has_many_barriers = _repeats(loop) or layout.shape[1] * bits > 2 * 8 * width
-            for team_size in [warp] * (by_warps and has_many_barriers and is_enabled(loop, "warp_staging")) + [None]:
+            is_worth = has_many_barriers or may_take_turns(self.kernel, self.target)
+            for team_size in [warp] * (by_warps and is_worth and is_enabled(loop, "warp_staging")) + [None]:
                 parts = cut(layout, width * 8 // bits, team_size)
                 if parts and parts.height % 8 == 0 and parts.corners.factors and len(parts.pieces) <= _MOST_PIECES:
                     yield parts, width

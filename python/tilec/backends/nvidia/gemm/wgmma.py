@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, nvvm
-from tilec.analysis.footprint import can_issue
+from tilec.analysis.footprint import can_issue, version_bytes
 from tilec.analysis.gemms import Gemm, GemmImplementation, Operand
 from tilec.analysis.integers import Integers
 from tilec.ir import control
@@ -17,6 +17,7 @@ from tilec.ir.types import BufferType, buffer_type, parse_type
 from tilec.ir.windows import root_of
 from tilec.layout import memory
 from tilec.layout.layout import TileLayout
+from tilec.transforms.builders.redirect import without_version
 from tilec.transforms.passes import is_enabled
 
 from .. import ptx
@@ -211,8 +212,14 @@ class _Descriptors:
             leading, stride = (self.panel_bytes, 128) if self.k_major else (128, self.panel_bytes)
         else:
             leading, stride = 16 if self.k_major else self.panel_bytes, 8 * width
-        start = llvm.ptrtoint(parse_type("i32"), ptx.address(window.buffer, origin, unswizzled=True))
-        self.low = s.add(s.shift_right(s.bit_and(start, 0x3FFFF), 4), leading >> 4 << 16)
+        # What does not depend on the ring's slot stays ahead of the loop, so a trip's first gemm starts sooner.
+        unversioned = window.buffer if window.version is None else without_version(window.buffer)
+        start = llvm.ptrtoint(parse_type("i32"), ptx.address(unversioned, origin, unswizzled=True))
+        low = s.add(s.shift_right(s.bit_and(start, 0x3FFFF), 4), leading >> 4 << 16)
+        # LLVM would fold the additions into masks, which take more instructions.
+        self.low = llvm.InlineAsmOp(parse_type("i32"), [low], "mov.b32 $0, $1;", "=r,r").result
+        if window.version is not None:
+            self.low = s.add(self.low, s.mul(s.known(window.version), version_bytes(window.root) >> 4))
         self.high = _SWIZZLE_MODES[width] << 62 | stride >> 4 << 32
 
     def at(self, offset: int, step: s.Int) -> ir.Value:

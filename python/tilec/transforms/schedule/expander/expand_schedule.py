@@ -27,7 +27,7 @@ from tilec.target import Target
 from tilec.transforms.passes import kernel_pass
 from tilec.transforms.schedule.graph import Graph, Scope
 from tilec.transforms.schedule.pipelines import Synchronization
-from tilec.transforms.schedule.plan import COPY, MATRIX, Schedule, engine_of
+from tilec.transforms.schedule.plan import COPY, MATRIX, Schedule, engine_of, is_explicit
 from tilec.transforms.schedule.relays import relayed_waits
 from tilec.transforms.schedule.sharing import Refusal
 from tilec.transforms.schedule.synchronize import synchronize
@@ -148,6 +148,7 @@ def expand_schedule(kernel: Op, target: Target) -> None:
         synchronization = synchronize(schedule, target)
     except Refusal as refusal:
         raise PassError(refusal.op, str(refusal)) from None
+    synchronizes_itself = bool(schedule.graph.signals) or is_explicit(kernel)
     relayed = relayed_waits(schedule, synchronization.pipelines)
     for wait in schedule.graph.repeatable_waits:
         # Whichever role the program names, each makes the wait if it needs it.
@@ -160,4 +161,5 @@ def expand_schedule(kernel: Op, target: Target) -> None:
         set_attr(op, PLACE, None)
     set_attr(kernel, "roles", None)
     _start_engines(kernel)
-    take_turns(kernel, target)
+    if not synchronizes_itself:
+        take_turns(kernel, target)

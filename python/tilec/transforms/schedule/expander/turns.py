@@ -9,12 +9,17 @@ from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
-from tilec.analysis.effects import accesses_in
+from tilec.analysis.effects import FLAG_OPS, accesses_in
+from tilec.analysis.gemms import is_warpgroup_gemm
 from tilec.ir import scalars as s
+from tilec.ir.control import NUM_STAGES
+from tilec.ir.foreign import FOREIGN_OPS
+from tilec.ir.schedules import place_of
 from tilec.ir.structure import Op, after, current_threads, statements, walk
 from tilec.ir.types import parse_type
 from tilec.target import Target
 from tilec.transforms.passes import is_enabled
+from tilec.transforms.schedule.occupancy import teams_of
 
 from .steps import new_pipeline
 
@@ -23,7 +28,9 @@ def _issued_together(loop: Op) -> list[Op]:
     """The gemms of a loop, if it issues all of them before it waits for any, and then has other work."""
     body = statements(loop.body)
     gemms = [op for op in body if op.name == "tile.gemm" and "asynchronous" in op.attributes]
-    if len(gemms) < 2 or len(gemms) != len(walk(loop, "tile.gemm")) or walk(loop, "tile.barrier"):
+    if len(gemms) < 2 or len(gemms) != len(walk(loop, "tile.gemm")) or not walk(loop, "tile.parallel"):
+        return []
+    if walk(loop, "tile.barrier", "tile.block_count", *FLAG_OPS, *FOREIGN_OPS):
         return []
     before, rest = body[: body.index(gemms[-1])], body[body.index(gemms[-1]) :]
     # A release that is held over to the next trip could wait for a turn that never comes.
@@ -32,9 +39,22 @@ def _issued_together(loop: Op) -> list[Op]:
     return gemms if finishes and not any(walk(op, "tile.gemm_wait") for op in before) else []
 
 
+def may_take_turns(kernel: Op, target: Target) -> bool:
+    """Whether a loop is likely to, once it has its schedule. A barrier after it would bring the warpgroups in step."""
+    if not is_enabled(kernel, "ping_pong") or kernel.threads.value < 2 * target.role_size:
+        return False
+    for loop in (op for op in walk(kernel, "scf.for") if NUM_STAGES in op.attributes):
+        gemms = [op for op in walk(loop, "tile.gemm") if is_warpgroup_gemm(op, target)]
+        own = [op for op in walk(loop, "tile.parallel", "tile.copy") if not place_of(op).role]
+        if len(gemms) > 1 and own and not any(a.writes for op in own for a in accesses_in(op, "shared", "global")):
+            return True
+    return False
+
+
 def take_turns(kernel: Op, target: Target) -> None:
-    if not is_enabled(kernel, "ping_pong") or not walk(kernel, "tile.pipeline"):
+    if not is_enabled(kernel, "ping_pong") or not walk(kernel, "tile.pipeline") or teams_of(kernel) > 1:
         return
+    tokens: dict[range, ir.Value] = {}
     for loop in walk(kernel, "scf.for"):
         threads, gemms = current_threads(loop), _issued_together(loop)
         teams = len(threads) // target.role_size
@@ -46,7 +66,10 @@ def take_turns(kernel: Op, target: Target) -> None:
             return tile.uniform(parse_type("i32"), s.value_of(s.div(s.sub(s.thread_id(), first), target.role_size)))
 
         with loop.location:
-            token = new_pipeline(kernel, "turns", "turns", teams, [], [], team=team, team_threads=target.role_size)
+            if threads not in tokens:
+                options = {"team": team, "team_threads": target.role_size}
+                tokens[threads] = new_pipeline(kernel, "turns", "turns", teams, [], [], **options)
+            token = tokens[threads]
             with ir.InsertionPoint(gemms[0]):
                 tile.PipelineAcquireOp(parse_type("i32"), token)
             with after(gemms[-1]):

@@ -47,9 +47,13 @@ def _set_depths(depths: dict[Op, int]) -> None:
 
 def _deepen(kernel: Op, blocks: int, target: Target) -> None:
     useful: dict[Op, int] = {}
+    in_loops: set[Op] = set()
     for load in (op for op in walk(kernel, "tile.copy", "tile.parallel") if place_of(op).role):
         for root in (access.root for access in accesses_in(load, "shared") if access.writes):
-            useful[root] = max(useful.get(root, 1), _useful_depth(pipelined_loop_round(load)))
+            useful[root] = max(useful.get(root, 1), _useful_depth(loop := pipelined_loop_round(load)))
+            in_loops |= {root} if loop else set()
+    gemms = [op for op in walk(kernel, "tile.gemm") if pipelined_loop_round(op)]
+    for_each_tile = {access.root for op in gemms for access in accesses_in(op, "shared")} - in_loops
     asked = fitting = {root: get_attr(root, "versions") for root in useful}
     for depth in range(2, max(useful.values(), default=0) + 1):
         _set_depths(deeper := {root: max(asked[root], min(depth, useful[root])) for root in useful})
@@ -57,6 +61,11 @@ def _deepen(kernel: Op, blocks: int, target: Target) -> None:
         if bytes_for_all_teams(kernel) > shared_bytes_for_each(blocks, target) or ahead > _MOST_BYTES_AHEAD:
             break
         fitting = deeper
+    # What a persistent block loads once for each tile, such as queries, then arrives under the tile before.
+    if any(get_attr(loop, "policy") != "one" for loop in walk(kernel, "tile.work_loop")):
+        for root in (root for root in useful if fitting[root] == 1 and root in for_each_tile):
+            _set_depths(deeper := fitting | {root: 2})
+            fitting = deeper if bytes_for_all_teams(kernel) <= shared_bytes_for_each(blocks, target) else fitting
     _set_depths(fitting)
 
 

@@ -37,6 +37,8 @@ from .costs import Costs
 _LEAST_GAIN = 0.04
 # A ring that a step holds two slots of needs a third to load into.
 _SPANNING_DEPTH = 3
+# The estimate of registers errs on the high side by about this many. A kernel that spills is compiled again.
+_SLACK = 4
 
 
 class _Candidate(NamedTuple):
@@ -169,7 +171,7 @@ def _overlap(loop: _Loop, target: Target) -> None:
             continue
         if each.delayed and writer:
             reason = reason or f"{writer} writes shared memory, so each trip has a barrier"
-        elif (registers := each.costs.registers(each.order)) > budget:
+        elif (registers := each.costs.registers(each.order)) > budget + _SLACK:
             reason = (
                 reason or f"each thread would need {registers:.0f} registers, and has {budget:.0f}; use smaller tiles"
             )

@@ -33,7 +33,7 @@ from tilec.transforms.schedule.graph import Declined, describe
 from .costs import cycles_of
 
 # The bytes that one multiprocessor gets from the L2 cache in a cycle, and that all together get from memory.
-_CACHE_RATE, _MEMORY_RATE = 40, 1800
+_CACHE_RATE, _MEMORY_RATE = 56, 1800
 # The cycles of a fence, an atomic and the barriers round them.
 _HANDSHAKE = 3000
 _LEAST_GAIN = 0.05
@@ -110,12 +110,10 @@ def _workspace(label: str, shape: Sequence[int], element: str, zeroed: bool = Fa
 
 
 def _renumber(kernel: Op, extents: list[int], split: _Split) -> tuple[s.Int, s.Int, s.Int]:
-    """Gives whether a block has a part, of which of the split tiles, and which part. Neighbours keep in step."""
-    ids, run = walk(kernel, "tile.block_id"), 1 + (split.split % 2 == split.whole % 2 == 0)
-    unit = s.block_id(0)
+    """Gives whether a block has a part, of which of the split tiles, and which part. Neighbours share a range of K."""
+    ids, unit = walk(kernel, "tile.block_id"), s.block_id(0)
     is_part, past = s.compare("sge", unit, split.whole) if split.whole else 1, s.maximum(s.sub(unit, split.whole), 0)
-    within, part, group = s.digits(past, [run, split.parts, split.split // run])
-    own = s.add(s.mul(group, run), within)
+    own, part = s.digits(past, [split.split, split.parts])
     number = s.rem(s.select(is_part, s.add(own, split.whole), unit), math.prod(extents))
     if split.whole and len(extents) > 1:
         place = rasterized(number, extents, get_attr(kernel, "panel", PANEL), "panel_by_column" in kernel.attributes)

@@ -1,0 +1,92 @@
+"""Holds LLVM and ptxas to the schedule's overlap of gemms with other work, and says where a wait best stands."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+
+from tilec._mlir import ir
+from tilec.analysis.evaluation import static_range
+from tilec.analysis.gemms import Gemm
+from tilec.ir.attributes import get_attr
+from tilec.ir.structure import Op, ancestors, current_threads, is_inside, statements, walk
+from tilec.ir.types import buffer_type, lanes_of
+from tilec.ir.windows import root_of
+from tilec.target import Engines
+from tilec.transforms.passes import is_enabled
+
+_SHORT, _MOST_REGISTERS = 8, 255
+_SPECIAL_FUNCTIONS = tuple(f"math.{name}" for name in ("exp", "exp2", "log", "log2", "tanh", "rsqrt", "sin", "cos"))
+
+
+def _since_last_gemm(op: Op) -> Iterator[Op]:
+    """The statements of its block before `op`, latest first, back to a gemm or a wait for one."""
+    beside = statements(op.operation.block)
+    return takewhile(lambda each: not walk(each, "tile.gemm", "tile.gemm_wait"), reversed(beside[: beside.index(op)]))
+
+
+def needs_scheduling_fence(wait: Op) -> bool:
+    """ptxas 12.9 hoists a wait above the loops that are to run under the gemm, and crashes if a proxy fence is next
+    before it. It moves nothing across a `pmevent`, which costs next to nothing."""
+    names = ("tile.proxy_fence", *(["scf.for"] if is_enabled(wait, "late_waits") else []))
+    return any(walk(op, *names) for op in _since_last_gemm(wait))
+
+
+def results_of_overlapped_work(wait: Op) -> list[ir.Value]:
+    """The fragments that LLVM would otherwise compute where they are next used, which is after the wait."""
+    beside = statements(wait.operation.block)
+    used = {load.buffer for op in beside[beside.index(wait) :] for load in walk(op, "tile.load_slot")}
+    return [
+        buffer
+        for buffer in (_written_by(_since_last_gemm(wait)) if is_enabled(wait, "late_waits") else ())
+        if _is_whole_of_floats(buffer)
+        # A short one may be a running total. A long one that is not used again is best left to be fused away.
+        if get_attr(root_of(buffer), "layout").extent <= (_MOST_REGISTERS if buffer in used else _SHORT)
+    ]
+
+
+def made_from_old_result(gemm: Op) -> list[ir.Value]:
+    """The fragments that LLVM might compute after a gemm, from copies of what that overwrites."""
+    readers = (op for op in _since_last_gemm(gemm) if any(load.buffer == gemm.c for load in walk(op, "tile.load_slot")))
+    is_flying = get_attr(gemm, "instruction") == "wgmma"
+    return [each for each in _written_by(readers) if is_flying and each != gemm.c and _is_whole_of_floats(each)]
+
+
+def _is_whole_of_floats(buffer: ir.Value) -> bool:
+    return buffer == root_of(buffer).result and buffer_type(buffer).element == "f32"
+
+
+def _written_by(ops: Iterable[Op]) -> dict[ir.Value, None]:
+    return dict.fromkeys(store.buffer for op in ops for store in walk(op, "tile.store_slot"))
+
+
+def _special_cycles(loop: Op, engines: Engines) -> float:
+    def repeats(op: Op) -> int:
+        loops = (each for each in ancestors(op) if each.name == "scf.for" and (each == loop or is_inside(each, loop)))
+        return lanes_of(op.result) * math.prod(len(static_range(each) or ()) for each in loops)
+
+    return sum(map(repeats, walk(loop, *_SPECIAL_FUNCTIONS))) * len(current_threads(loop)) / engines.special_function
+
+
+def earlier_place(wait: Op, engines: Engines) -> tuple[Op, list[ir.Value]] | None:
+    """A loop of special functions ahead of which to wait, and the fragments that are to be ready by then.
+
+    Such a loop leaves most slots of issue empty. What needs the gemm's end, such as scaling its accumulator, can fill
+    them only if it shares a stretch of code with the loop. That pays if the loop lasts as long as the gemms do.
+    """
+    beside, passed = statements(wait.operation.block), list(_since_last_gemm(wait))
+    *before, previous = beside[: len(beside[: beside.index(wait)]) - len(passed)] or [None]
+    if previous is None or previous.name != "tile.gemm_wait" or not is_enabled(wait, "late_waits"):
+        return None
+    issued = [Gemm.of(op) for op in reversed(before) if op.name == "tile.gemm"]
+    awaited = issued[wait.pending.value : previous.pending.value]
+    cycles = sum(each.m * each.n * each.k * each.a.bits / 16 for each in awaited) / engines.matrix
+    loops = [op for op in passed if op.name == "scf.for"]
+    # With no loop ahead of it, the gemms would have nothing to run under.
+    found = next((op for op in loops[:-1] if 0 < cycles <= _special_cycles(op, engines)), None)
+    if found is None:
+        return None
+    # Left alone, ptxas would compute a factor that only the scaling needs last of all.
+    factors = _written_by(op for op in _since_last_gemm(found) if walk(op, *_SPECIAL_FUNCTIONS))
+    return found, [each for each in results_of_overlapped_work(found) if each in factors]

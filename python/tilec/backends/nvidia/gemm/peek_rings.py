@@ -1,0 +1,64 @@
+"""Tests for the first slot of a loop's next trip while this trip's last gemm still runs.
+
+    for { wait; gemm; gemm_wait 0; work }  ->  for { if not ready: wait; gemm; ready = test; gemm_wait 0; work }
+
+A test takes tens of cycles even where the slot is full, and a trip that ends with no gemm in flight would leave the
+matrix unit idle for those.
+"""
+
+from __future__ import annotations
+
+from tilec._mlir import ir
+from tilec._mlir.dialects import nvvm
+from tilec.ir import control
+from tilec.ir import scalars as s
+from tilec.ir.attributes import get_attr
+from tilec.ir.structure import Op, definer, holder_of, is_inside, move_into, statements, users, walk
+from tilec.ir.types import BufferType, parse_type
+from tilec.ir.windows import root_of, scope_of
+from tilec.target import Target
+from tilec.transforms.passes import is_enabled, kernel_pass
+
+from .. import ptx
+
+_GEMM_FENCE, _GEMM_WAIT = "nvvm.wgmma.fence.aligned", "nvvm.wgmma.wait.group.sync.aligned"
+
+
+def _counter_behind(value: ir.Value, body: list[Op], test: Op) -> ir.Value | None:
+    """The variable that each trip reads `value` from, if it has its next value by the time of `test`."""
+    load = definer(value)
+    if load is None or load.name != "tile.load" or load not in body or scope_of(load.buffer) != "local":
+        return None
+    if load.buffer != root_of(load.buffer).result or [s.known(index) for index in load.indices] != [0]:
+        return None
+    changes = [op for op in users(load.buffer) if op.name != "tile.load" and is_inside(op, holder_of(load))]
+    return load.buffer if all(op in body[body.index(load) : body.index(test)] for op in changes) else None
+
+
+def _peek(loop: Op, kernel: Op) -> None:
+    body = statements(loop.body)
+    wait = next((op for op in body if op.name in ("tile.mbarrier_wait", _GEMM_FENCE)), None)
+    last = next((op for op in reversed(body) if op.name in (_GEMM_WAIT, _GEMM_FENCE)), None)
+    if wait is None or last is None or wait.name == _GEMM_FENCE or last.name == _GEMM_FENCE or last.group.value:
+        return
+    ahead = body[body.index(last) - 1]
+    place = ahead if ahead.name == "nvvm.pmevent" else last
+    slot, parity = (_counter_behind(each, body, place) for each in (wait.index, wait.parity))
+    if slot is None or parity is None or get_attr(wait, "cluster_scope") or is_inside(definer(wait.barriers), loop):
+        return
+    ready = control.allocate(kernel, "ready", BufferType((1,), "i1", "local"))
+    with ir.InsertionPoint(loop):
+        control.store(s.constant(0, "i1"), ready, [0])
+    with ir.InsertionPoint(place), wait.location:
+        barrier = ptx.address(wait.barriers, [control.load(slot, [0])])
+        control.store(nvvm.mbarrier_test_wait(parse_type("i1"), barrier, control.load(parity, [0])), ready, [0])
+    with ir.InsertionPoint(wait), wait.location, control.when(s.xor(control.load(ready, [0]), 1)):
+        move_into(ir.InsertionPoint.current.block, [wait])
+
+
+@kernel_pass("tile-nvvm-peek-rings")
+def peek_rings(kernel: Op, target: Target) -> None:
+    """Tests for a trip's first slot under the last gemm of the trip before."""
+    loops = dict.fromkeys(map(holder_of, walk(kernel, _GEMM_WAIT))) if is_enabled(kernel, "peeking") else ()
+    for loop in (each for each in loops if each.name == "scf.for"):
+        _peek(loop, kernel)
