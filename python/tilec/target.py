@@ -50,6 +50,8 @@ class Probes(NamedTuple):
     whereabouts: str
     # Gives 0 in the lane that a `tile.elected` picks.
     not_elected: str
+    # Takes an mbarrier and a parity, and gives one bit: whether a wait for that phase would pass at once.
+    has_passed: str
     # Takes a place, a mask, an address and four words. Unless the mask leaves nothing of the place, it stores the words
     # as that record from the address, and gives the next place. It has no branch, which would hold up gemms in flight.
     write: str

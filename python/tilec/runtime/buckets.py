@@ -101,8 +101,8 @@ class BucketedKernel(JITKernel):
     def simulate(self, *arguments: Any, checks: bool = True) -> Any:
         return self.select(*arguments).simulate(*arguments, checks=checks)
 
-    def timeline(self, *arguments: Any, records: int | None = None) -> Timeline:
-        return self.select(*arguments).timeline(*arguments, records=records)
+    def timeline(self, *arguments: Any, every: int | None = None, records: int | None = None) -> Timeline:
+        return self.select(*arguments).timeline(*arguments, every=every, records=records)
 
     def export_library(self, kernel_file: str | Path, targets: Any = None) -> None:
         """Saves the choices that have been made."""

@@ -146,14 +146,15 @@ class JITKernel(Handled):
 
         return judged(self.signature, self.binary, self.target, sizes or {})
 
-    def timeline(self, *arguments: Any, records: int | None = None) -> Timeline:
+    def timeline(self, *arguments: Any, every: int | None = None, records: int | None = None) -> Timeline:
         """Makes one call on the GPU, through a second binary that records when each role works and what it waits for.
 
-        `records` is the room of each group of threads, by default its share of 256 MiB.
+        It times one in `every` trips of a loop, by default one in 8. `records` is the room of each group of threads, by
+        default its share of 256 MiB.
         """
         from tilec.profiler.timeline.recording import record
 
-        return record(self, arguments, records)
+        return record(self, arguments, every, records)
 
     @functools.cached_property
     def layouts(self) -> Mapping[str, BufferLayout]:

@@ -1,21 +1,24 @@
 // RUN: tilec-opt %s --tile-record-clocks="target=sm_90a" | FileCheck %s
 
-// The function gets the address of the records, a track's mask, and the count of blocks that record.
+// The function gets the address of the records, a track's mask, the stride between blocks that record, and the period.
 // CHECK-LABEL: func.func @waits
-// CHECK-SAME: %[[ADDRESS:[^:]*]]: i64, %[[MASK:[^:]*]]: i32, %[[BLOCKS:[^:]*]]: i32)
+// CHECK-SAME: %[[ADDRESS:[^:]*]]: i64, %[[MASK:[^:]*]]: i32, %[[STRIDE:[^:]*]]: i32, %{{[^:]*}}: i32)
 // CHECK: %[[PLACE:.*]] = tile.alloc "place"
-// CHECK: arith.cmpi ult, %{{.*}}, %[[BLOCKS]]
+// CHECK: arith.remui %{{.*}}, %[[STRIDE]]
 // CHECK: tile.asm "{{.*}}smid
 // CHECK: tile.asm "{{.*}}st.global.v4
 
-// Two statements side by side share a record, whose tag has the stage that is waited for.
+// Two statements side by side share a record, whose tag has the stage that is waited for, and whether it was ready.
 // CHECK: scf.for %[[STAGE:.*]] =
 // CHECK-NEXT: %[[T0:.*]] = tile.asm "mov.u32 %0, %%clock;"
+// CHECK-NEXT: tile.address
+// CHECK-NEXT: %[[PASSED:.*]] = tile.asm "mbarrier.test_wait
 // CHECK-NEXT: tile.mbarrier_wait
 // CHECK-NEXT: %[[T1:.*]] = tile.asm "mov.u32 %0, %%clock;"
 // CHECK-NEXT: tile.barrier
 // CHECK-NEXT: %[[T2:.*]] = tile.asm "mov.u32 %0, %%clock;"
-// CHECK: arith.muli %[[STAGE]], %c65536
+// CHECK: %[[FLAG:.*]] = arith.select %[[PASSED]]
+// CHECK: arith.addi %[[STAGE]], %[[FLAG]]
 // CHECK: %[[NEXT:.*]] = tile.asm "{{.*}}st.global.v4{{.*}}"(%{{.*}}, %[[MASK]], %[[ADDRESS]], %{{.*}}, %[[T0]], %[[T1]], %[[T2]])
 // CHECK: tile.store %[[NEXT]], %[[PLACE]]
 
@@ -40,6 +43,31 @@ func.func @waits() {
     }
     tile.fill %c0, %tile : i32 -> !tile.buffer<128xi32, shared> loc("clearing"("kernel.py":3:1))
     tile.barrier {key = 1 : i64, count = 128 : i64, arrive_only}
+  }
+  return
+}
+
+// A longer loop is timed for the first trips of each period. A copy without probes runs the others.
+// CHECK-LABEL: func.func @sampled
+// CHECK-SAME: %[[PERIOD:[^: ]*]]: i32)
+// CHECK: scf.for {{.*}} step %[[PERIOD]]
+// CHECK: scf.for %{{.*}} to %[[MIDDLE:[^ ]*]] step
+// CHECK-NEXT: clock
+// CHECK-NEXT: tile.barrier
+// CHECK: scf.if
+// CHECK: %[[BEFORE:.*]] = tile.asm "mov.u32 %0, %%clock;"
+// CHECK-NEXT: scf.for %{{.*}} = %[[MIDDLE]] to
+// CHECK-NEXT: tile.barrier
+// CHECK-NEXT: }
+// CHECK: st.global.v4{{.*}}%[[BEFORE]],
+func.func @sampled() {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %c99 = arith.constant 99 : i32
+  tile.kernel "sampled" grid(%c1) threads 128 {
+    scf.for %trip = %c0 to %c99 step %c1 : i32 {
+      tile.barrier
+    }
   }
   return
 }

@@ -19,28 +19,34 @@ from attention import attention
 from gemm import matmul
 from harness import assert_equal, random
 from tilec.errors import SourceLine
+from tilec.profiler.timeline import recording as recording_module
 from tilec.profiler.timeline.recording import Recording, instrumented
 from tilec.profiler.timeline.timeline import Timeline
 from tilec.profiler.timeline.tracks import decode
 from tilec.transforms.timeline.activities import Activity
-from tilec.transforms.timeline.record_clocks import END, START, Legend, Site
+from tilec.transforms.timeline.record_clocks import END, PASSED, START, Legend, Site
 from tilec.transforms.timeline.recorders import Recorder
 
 FULL = pytest.mark.full
+UPKEEP = "scalar code, signals and probes"
 
 
-def simulated(kernel, *arguments, records=255):
+def simulated(kernel, *arguments, every=1, records=255):
     """The result, and the launches as the simulator records them."""
-    recording = Recording(kernel, records)
+    recording = Recording(kernel, every, records)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILEC_SIMULATE", "1")
         return recording(*arguments), recording.launches()
 
 
 def counts(track):
-    """Of each activity other than work, with the start of its lines' text."""
-    spans = (span.activity for span in track.spans() if span.activity.kind != "work")
+    """Of each activity, with the start of its lines' text."""
+    spans = (span.activity for span in track.spans())
     return Counter((each.text, *(line.text[:8] for line in each.lines)) for each in spans)
+
+
+def multiplications(launch):
+    return sum(track.gemms[:, 1].sum() for track in launch.tracks)
 
 
 def assert_filled(track):
@@ -73,13 +79,85 @@ def test_each_role_of_a_gemm_records_every_wait_with_its_cause_and_stage():
     # The simulator has three blocks for the four tiles, each of five trips.
     for track, trips in zip(launch.tracks, (10, 10, 5, 5, 5, 5)):
         assert_filled(track)
+        staged = [span for span in track.spans() if span.stage is not None]
+        assert [span.stage for span in staged] == [n % 2 for n in range(trips)]
+        causes = {(span.activity.text, *(line.text[:8] for line in span.activity.lines)) for span in staged}
         if track.recorder.role == "producer":
-            assert counts(track) == {("a free stage of A_tile and B_tile, last used", "T.gemm(A"): trips}
+            # A ring starts with its stages free, and a test that passes at once is no wait.
+            assert [span.activity.kind for span in staged[:2]] == ["upkeep"] * 2
+            assert causes - {(UPKEEP,)} == {("a free stage of A_tile and B_tile, last used", "T.gemm(A")}
         else:
-            assert counts(track)["the load of A_tile and B_tile", "T.copy(A", "T.copy(B"] == trips
+            assert causes - {(UPKEEP,)} == {("the load of A_tile and B_tile", "T.copy(A", "T.copy(B")}
             assert counts(track)["issuing the gemm", "T.gemm(A"] == trips
-        assert [span.stage for span in track.spans() if span.stage is not None] == [n % 2 for n in range(trips)]
-    assert sum(track.gemms[:, 1].sum() for track in launch.tracks) == 128 * 128 * 320
+            # The loop's own line has no work.
+            assert not any("for k in" in each for each in counts(track))
+    assert multiplications(launch) == 128 * 128 * 320
+
+
+@pytest.mark.parametrize("target", ["sm_90a", *(pytest.param(each, marks=FULL) for each in ("sm_80", "sm_100a"))])
+def test_a_sample_of_the_trips_is_timed_and_all_gemms_count(target):
+    rows, trips = 64 << (target == "sm_100a"), 35
+    kernel, A, B = product(target, rows, 128, 16 * trips, block_M=rows, block_K=16)
+    result, (launch,) = simulated(kernel, A, B, every=2)
+    assert_equal(result, kernel.simulate(A, B))
+    assert multiplications(launch) == rows * 128 * 16 * trips
+    for track in launch.tracks:
+        assert_filled(track)
+        if len(track.gemms):
+            kinds = Counter(span.activity.kind for span in track.spans())
+            assert 16 <= kinds["multiply"] <= 20 and kinds["untimed"] >= 2
+    for shares in launch.shares.values():
+        assert sum(shares.values()) == pytest.approx(1)
+        assert "untimed" not in {each.kind for each in shares}
+
+
+@FULL
+def test_untimed_trips_count_the_gemms_that_they_run():
+    @T.prim_func
+    def some(A: T.Tensor((32, 640), T.float16), C: T.Tensor((32, 32), T.float32), first: T.int32, limit: T.int32):
+        with T.Kernel(1, threads=32):
+            a, acc = T.alloc_shared((32, 16), T.float16), T.alloc_fragment((32, 32), T.float32)
+            T.clear(acc)
+            for k in T.serial(first, limit, 16):
+                T.copy(A[0, k], a)
+                if k % 48 == 0:
+                    T.gemm(a, a, acc, transpose_B=True)
+            T.copy(acc, C)
+
+    kernel, A = tilec.compile(some, 1, target="sm_80"), random((32, 640), "float16")
+    for first, limit in ((32, 630), (48, 49), (64, 0)):
+        result, (launch,) = simulated(kernel, A, first, limit, every=2)
+        assert_equal(result, kernel.simulate(A, first, limit))
+        assert multiplications(launch) == 32 * 32 * 16 * sum(k % 48 == 0 for k in range(first, limit, 16))
+    assert ("their own load of a", "T.copy(A") in counts(simulated(kernel, A, 0, 64)[1][0].tracks[0])
+
+
+@FULL
+def test_attention_is_sampled_with_its_gemms_in_flight():
+    Q, K, V = random((1, 128, 1, 64), "bfloat16"), *random((2, 1, 32 * 19, 1, 64), "bfloat16")
+    kernel = tilec.compile(attention.get_tir(Q, K, V, True, block_N=32), target="sm_90a")
+    result, (launch,) = simulated(kernel, Q, K, V, every=2)
+    assert_equal(result, kernel.simulate(Q, K, V))
+    assert multiplications(launch) == 2 * 128 * 64 * 32 * 19
+    assert all(any(span.activity.kind == "untimed" for span in track.spans()) for track in launch.tracks)
+
+
+def test_a_large_grid_records_blocks_from_all_over_it(monkeypatch):
+    @T.prim_func
+    def copy(A: T.Tensor((12, 32), T.float32), B: T.Tensor((12, 32), T.float32)):
+        with T.Kernel(12, threads=32) as block:
+            T.copy(A[block, :], B[block, :])
+
+    monkeypatch.setattr(recording_module, "_MOST_TRACKS", 4)
+    result, (launch,) = simulated(tilec.compile(copy, 1, target="sm_80"), A := random((12, 32)))
+    assert_equal(result, A)
+    assert (launch.blocks, [track.block for track in launch.tracks]) == (12, [0, 5, 10])
+
+
+@pytest.mark.parametrize("every", [0, 3, 2.0, 4096])
+def test_a_bad_sample_is_refused(every):
+    with pytest.raises(ValueError, match="every must be a power of two"):
+        staged_sums(T.region).timeline(random((3, 4, 64)), every=every)
 
 
 @FULL
@@ -99,7 +177,7 @@ def test_every_schedule_records_its_gemms_and_loads(target, tiling, roles):
     assert {track.recorder.role for track in launch.tracks} == roles
     for track in launch.tracks:
         assert_filled(track)
-    assert sum(track.gemms[:, 1].sum() for track in launch.tracks) == 128 * 128 * -(-A.shape[1] // 64) * 64
+    assert multiplications(launch) == 128 * 128 * -(-A.shape[1] // 64) * 64
     loads = {line.text[:8] for shares in launch.shares.values() for a in shares if a.kind == "load" for line in a.lines}
     assert loads == {"T.copy(A", "T.copy(B"}
 
@@ -126,6 +204,7 @@ def test_both_teams_of_a_ping_pong_record():
     torch.testing.assert_close(result, A.float() @ B.float(), rtol=1e-4, atol=1e-4)
     gemms = [(each.recorder.team, len(each.gemms)) for each in launch.tracks if each.recorder.role == "consumers"]
     assert gemms == [(0, 4), (1, 2)] * 3
+    assert "their turn at the matrix unit" in [each.text for each in launch.shares["consumers"]]
 
 
 def staged_sums(region):
@@ -221,7 +300,8 @@ def made_up(clock=0, trips=10):
     sites = [Site(), Site(), Site(), Site((load, gemm), (True, False), 800 * 2048, (), at(27, 28, 40))]
     sites += [Site((Activity("region", "softmax", at(27, 28)),), (False,))]
     sites += [Site((Activity("slot", "a free stage of A, last used", at(26)),), (True,))]
-    legend = Legend("made_up", [Recorder("consumers", range(128), 0), Recorder("producer", range(128, 256), 0)], sites)
+    recorders = [Recorder("consumers", range(128), 0), Recorder("producer", range(128, 256), 0)]
+    legend = Legend("made_up", recorders, sites, {})
     words = np.zeros((4, 3 + 2 * trips, 4), np.int64)
     for number, track in enumerate(words):
         # Each block has a multiprocessor, whose clock is its own.
@@ -232,7 +312,30 @@ def made_up(clock=0, trips=10):
             records += [(5 | trip % 3 << 16, now, now + 980, now + 980)] if number % 2 else consumed
         records += [(END, place, 100 + 500 * trips, start + 1000 * trips)]
         track[1 : len(records) + 1] = records
-    return Timeline([decode(legend, words.astype(np.uint32), 64, 2048)])
+    return Timeline([decode(legend, words.astype(np.uint32), 64, 2048, (), 2, 1)])
+
+
+def test_untimed_trips_and_blocks_are_taken_to_be_like_the_timed_ones():
+    def at(number):
+        return (SourceLine("/kernel.py", number),)
+
+    load, gemm = Activity("load", "the load", at(2)), Activity("multiply", "the gemm", at(3))
+    sites = [Site(), Site(after=at(1)), Site(), Site((load, gemm), (False, False), 200, loop=4)]
+    sites += [Site((Activity("untimed", "untimed trips", at(4)),), (False,), 100, loop=4), Site()]
+    # After 1000 cycles of work, two trips of 500 are timed, of which one waits, and four are not. The second block that
+    # records starts 4000 cycles after the first, on a multiprocessor whose clock is its own.
+    trips = [(5, 1000, 1000, 1000), (3, 1000, 1400, 1500), (3 | PASSED << 16, 1500, 1600, 2000), (4, 2000, 8, 4000)]
+    words = np.array([[(0, 0, 0, 0), (START, n, 2000 * n, 0), *trips, (END, n, 2000 * n + 2000, 4000)] for n in (0, 1)])
+    legend = Legend("made_up", [Recorder("threads", range(32), 0)], sites, {})
+    assert str(Timeline([decode(legend, words.astype(np.uint32), 64, 1, (), 6, 3)])).splitlines() == [
+        "made_up: 8000 cycles (4.0 us at 2000 MHz), 6 blocks on 2 multiprocessors",
+        "    the matrix unit is busy 45% of the time",
+        "    threads spend 38% of the time on the gemm at line 3",
+        "    threads wait 30% of the time for the load at line 2",
+        "    threads work 25% of the time at line 1",
+        "    threads spend 8% of the time on scalar code, signals and probes",
+        "    note: one block in 3 is recorded, and stands for the others",
+    ]
 
 
 @pytest.mark.parametrize("clock", [0, 2**32 - 4321])
@@ -289,7 +392,7 @@ def test_a_gpu_records_what_the_kernel_does(name, tmp_path):
     (launch,) = timeline.launches
     for track in launch.tracks:
         assert_filled(track)
-    assert 2 * sum(track.gemms[:, 1].sum() for track in launch.tracks) == flops
+    assert 2 * multiplications(launch) == flops
     assert 0 < launch.matrix_busy < 1
     assert 200 < launch.megahertz < 3500
     timeline.save_trace(tmp_path / "trace.json")

@@ -46,6 +46,7 @@ _PROBES = Probes(
     clock="mov.u32 %0, %%clock;",
     whereabouts="{ .reg .b64 t; mov.u32 %0, %%smid; mov.u64 t, %%globaltimer; cvt.u32.u64 %1, t; }",
     not_elected="{ .reg .pred p; elect.sync _|p, -1; selp.u32 %0, 0, 1, p; }",
+    has_passed="mbarrier.test_wait.parity.shared.b64 %0, [%1], %2;",
     write="{ .reg .pred p; .reg .b32 r; .reg .b64 a; and.b32 r, %0, %2; setp.ne.u32 p, r, 0; "
     "mad.wide.u32 a, %0, 16, %3; @p st.global.v4.b32 [a], {%4, %5, %6, %7}; @p add.u32 %0, %0, 1; }",
 )

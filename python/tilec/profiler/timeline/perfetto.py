@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tilec.transforms.timeline.activities import REGION, WAITS
+from tilec.transforms.timeline.activities import REGION
 
-from .summary import home_of, label_of
+from .summary import caption_of, home_of
 from .tracks import Launch
 
 # The format knows only microseconds.
@@ -26,10 +26,11 @@ def events_of(launches: Sequence[Launch], multiprocessors: int | None) -> Iterat
                 not launch.megahertz
             )
             yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
-            offset = (min(track.nanosecond for track in tracks) - earliest) / 1e3 if launch.megahertz else 0
+            leader = min(tracks, key=lambda track: track.start)
+            offset = (leader.nanosecond - earliest) / 1e3 - leader.start / rate if launch.megahertz else 0
             for track in tracks:
                 tids: dict[bool, int] = {}
-                labels = [("wait for " * (each.kind in WAITS) + label_of(each, home)) for each in track.activities]
+                labels = [caption_of(each, home) for each in track.activities]
                 names = dict(zip(track.activities, labels))
                 for start, end, activity, stage in track.spans():
                     if (is_region := activity.kind == REGION) not in tids:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import weakref
 from collections.abc import Sequence
@@ -25,7 +26,8 @@ from tilec.runtime.arguments.tensors import HOST, facts_of
 from tilec.runtime.devices import backend_module, is_simulating, runs_on_host
 from tilec.runtime.dispatch import Dispatcher
 from tilec.runtime.variants import Variants
-from tilec.transforms.timeline.record_clocks import FOLLOWS, Legend, enlarge_producers, instrument
+from tilec.transforms.timeline.record_clocks import ADDED_TYPES, FOLLOWS, Legend, enlarge_producers, instrument
+from tilec.transforms.timeline.sampling import WINDOW
 
 from .timeline import Timeline
 from .tracks import WORDS, Launch, decode
@@ -34,13 +36,13 @@ if TYPE_CHECKING:
     from tilec.runtime.kernel import JITKernel
     from tilec.target import Target
 
-# For each launch. Later blocks of a larger grid do not record.
-_MOST_TRACKS, _RECORDS_IN_ALL = 8192, 1 << 24
+# For each launch. Of a larger grid, evenly spaced blocks record.
+_MOST_TRACKS, _RECORDS_IN_ALL = 2048, 1 << 24
 _LONGEST_TRACK = 1 << 16
 _MOST_RECORDS = 1 << 31
 # More persistent blocks than these on a multiprocessor are rare.
 _RESIDENT_BLOCKS = 2
-_ADDED = ("int64", "int32", "int32")
+_EVERY, _RAREST = 8, 1024
 
 _built: weakref.WeakKeyDictionary[JITKernel, dict[int, tuple[Binary, list[Legend]]]] = weakref.WeakKeyDictionary()
 
@@ -87,16 +89,24 @@ def _distortions(ordinary: Binary, recording: Binary, entry: str) -> list[str]:
     return spills * (now.spilled_bytes > before.spilled_bytes) + serial
 
 
+def _stride(grid: int, recorders: int) -> int:
+    """With a factor of the grid's size, it could pick the same place along an axis each time."""
+    least = max(-(-grid // max(_MOST_TRACKS // recorders, 1)), 1)
+    return next(each for each in itertools.count(least) if math.gcd(each, grid) == 1)
+
+
 class Recording(Variants):
     """The variants of a kernel, each of which records. Choosing one for a call also makes room for its records."""
 
-    def __init__(self, kernel: JITKernel, records: int | None = None) -> None:
+    def __init__(self, kernel: JITKernel, every: int | None = None, records: int | None = None) -> None:
         if "tile" not in kernel.asm:
             raise ValueError("an exported kernel does not hold its program; ask the kernel that it was exported from")
         if records is not None and (type(records) is not int or records < 2):
             raise ValueError(f"records must be a whole number of at least 2, not {records!r}")
-        self._kernel, self._capacity = kernel, records and 1 << records.bit_length()
-        added = [Symbol("timeline", dtype, used=False) for _ in kernel.binary.launches for dtype in _ADDED]
+        if every is not None and (type(every) is not int or not 0 < every <= _RAREST or every.bit_count() > 1):
+            raise ValueError(f"every must be a power of two from 1 to {_RAREST}, not {every!r}")
+        self._kernel, self._every, self._capacity = kernel, every, records and 1 << records.bit_length()
+        added = [Symbol("timeline", f"int{t[1:]}", used=False) for _ in kernel.binary.launches for t in ADDED_TYPES]
         signature = replace(kernel.signature, symbols=(*kernel.signature.symbols, *added))
         binder = Binder(signature, kernel.out_idx, is_supplied=True)
         super().__init__(binder, kernel._variants.binary)
@@ -121,8 +131,11 @@ class Recording(Variants):
         self._dispatcher._calls.clear()
         first, self._records, self._grids = len(self._kernel._binder.names), [], []
         for launch, legend in zip(self._recording.launches, self._legends):
-            self._grids.append(math.prod(max(evaluate(each, binding.arguments, resident), 0) for each in launch.grid))
-            blocks = max(min(self._grids[-1], _MOST_TRACKS // len(legend.recorders)), 1)
+            grid = math.prod(max(evaluate(each, binding.arguments, resident), 0) for each in launch.grid)
+            self._grids.append((grid, stride := _stride(grid, len(legend.recorders))))
+            blocks = max(-(-grid // stride), 1)
+            # A few blocks make too small a sample.
+            every = self._every or min(_EVERY, 1 << max(blocks // 4, 1).bit_length() - 1)
             tracks = blocks * len(legend.recorders)
             capacity = self._capacity or min(1 << (_RECORDS_IN_ALL // tracks).bit_length() - 1, _LONGEST_TRACK)
             if tracks * capacity >= _MOST_RECORDS:
@@ -133,7 +146,7 @@ class Recording(Variants):
             facts = facts_of(self._records[-1], "the records")
             assert facts is not None
             binding.tensors[first] = facts
-            for value in (facts.address, capacity - 1, blocks):
+            for value in (facts.address, capacity - 1, stride, every * WINDOW):
                 binding.arguments[first] = binding.bits[first] = value
                 first += 1
         if device != "cpu":
@@ -155,21 +168,19 @@ class Recording(Variants):
         import torch
 
         found = []
-        for legend, records, grid in zip(self._legends, self._records, self._grids):
+        for legend, records, (grid, stride) in zip(self._legends, self._records, self._grids):
             if records.is_cuda:
                 torch.cuda.synchronize(records.device)
             longest = int(records[:, :, 0].count_nonzero(1).max())
             words = records[:, : longest + 1].cpu().numpy().view(np.uint32)
             notes = _distortions(self._ordinary, self._recording, legend.entry)
-            if grid > (blocks := len(records) // len(legend.recorders)):
-                notes.append(f"only the first {blocks} of {grid} blocks are recorded")
             rate = self._target.card and self._target.card.engines.matrix
-            found.append(decode(legend, words, records.shape[1], rate, notes))
+            found.append(decode(legend, words, records.shape[1], rate, notes, grid, stride))
         return found
 
 
-def record(kernel: JITKernel, arguments: Sequence[Any], records: int | None) -> Timeline:
-    recording, target = Recording(kernel, records), kernel.target
+def record(kernel: JITKernel, arguments: Sequence[Any], every: int | None, records: int | None) -> Timeline:
+    recording, target = Recording(kernel, every, records), kernel.target
     if is_simulating() or runs_on_host(target) or backend_module(target.backend, "launcher").current_device() is None:
         raise DriverError(f"a timeline of {kernel.signature.name} needs a GPU; the simulator does not model time")
     result = recording(*arguments)

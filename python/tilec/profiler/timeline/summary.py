@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from tilec.transforms.timeline.activities import MULTIPLY, REGION, WAITS, WORK, Activity
+from tilec.transforms.timeline.activities import REGION, WAITS, WORK, Activity
 
 from .tracks import Launch, place_text
 
@@ -23,14 +23,18 @@ def label_of(activity: Activity, home: str | None) -> str:
     return f"{activity.text} at {place_text(activity.lines, home)}" if activity.lines else activity.text
 
 
+def caption_of(activity: Activity, home: str | None) -> str:
+    return "wait for " * (activity.kind in WAITS) + label_of(activity, home)
+
+
 def _sentence(role: str, activity: Activity, share: float, home: str | None) -> str:
     is_one = role.startswith(_SINGULAR)
     subject, ending, part = f"the {role}" if is_one else role, "s" * is_one, f"{share:.0%} of the time"
     if activity.kind in WAITS:
         return f"{subject} wait{ending} {part} for {label_of(activity, home)}"
     if activity.kind == WORK:
-        return f"{subject} work{ending} {part}" + f" at {place_text(activity.lines, home)}" * bool(activity.lines)
-    if activity.kind == MULTIPLY:
+        return f"{subject} work{ending} {part} at {place_text(activity.lines, home)}"
+    if activity.kind != REGION:
         return f"{subject} spend{ending} {part} on {label_of(activity, home)}"
     return f"{subject} spend{ending} {part} in the region {activity.text!r}"
 
@@ -39,7 +43,7 @@ def summary_of(launch: Launch) -> Iterator[str]:
     if not launch.tracks:
         yield f"{launch.entry}: no block ran"
         return
-    blocks, places = len({track.block for track in launch.tracks}), len(launch.by_multiprocessor)
+    blocks, places = launch.blocks, len(launch.by_multiprocessor)
     time = f" ({launch.cycles / launch.megahertz:.1f} us at {launch.megahertz:.0f} MHz)" if launch.megahertz else ""
     where = f"{blocks} block{'s' * (blocks > 1)} on {places} multiprocessor{'s' * (places > 1)}"
     yield f"{launch.entry}: {launch.cycles} cycles{time}, {where}"
@@ -50,4 +54,6 @@ def summary_of(launch: Launch) -> Iterator[str]:
         notable = [each for each, share in shares.items() if each.kind != REGION and share >= _LEAST_SHARE]
         for activity in (*notable[:_MOST_LINES], *(each for each in shares if each.kind == REGION)):
             yield f"    {_sentence(role, activity, shares[activity], home)}"
+    if launch.stride > 1:
+        yield f"    note: one block in {launch.stride} is recorded, and stands for the others"
     yield from (f"    note: {note}" for note in launch.notes)

@@ -6,15 +6,15 @@ import functools
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilec.errors import SourceLine
-from tilec.transforms.timeline.activities import REGION, WORK, Activity
-from tilec.transforms.timeline.record_clocks import END, STAGE_SHIFTS, START, Legend
+from tilec.transforms.timeline.activities import LOAD, REGION, UNTIMED, UPKEEP, WORK, Activity
+from tilec.transforms.timeline.record_clocks import END, FIELD_SHIFTS, PASSED, START, Legend
 from tilec.transforms.timeline.recorders import Recorder
 
 WORDS = 4
@@ -22,6 +22,7 @@ NO_STAGE = -1
 _WRAP = 1 << 32
 # Lines this close are shown as one range.
 _NEAR = 3
+_UPKEEP = Activity(UPKEEP, "scalar code, signals and probes", ())
 
 
 class Span(NamedTuple):
@@ -37,8 +38,9 @@ class Span(NamedTuple):
 class Track:
     """What a group of threads of one block did. Its spans, less those of regions, fill the time from `start` to `end`.
 
-    `table` has a row for each: its start, its end, the number of its activity, and its stage. `gemms` has the time and
-    the multiplications of each. A track `is_cut` if it had no room for all its records.
+    `table` has a row for each: its start, its end, the number of its activity, its stage, and a number for the sampled
+    loop that it is in, or 0. `gemms` has times, and the multiplications that were issued by each since the one before.
+    A track `is_cut` if it had no room for all its records.
     """
 
     block: int
@@ -58,7 +60,7 @@ class Track:
         return f"{role}{', second team' * team}: threads {threads.start} to {threads[-1]}"
 
     def spans(self) -> Iterator[Span]:
-        for start, end, number, stage in self.table.tolist():
+        for start, end, number, stage, _ in self.table.tolist():
             yield Span(start, end, self.activities[number], None if stage == NO_STAGE else stage)
 
 
@@ -67,6 +69,7 @@ class Launch:
     """`megahertz` is measured against the device's timer, and is None if the launch was too short for that.
 
     `matrix_rate` is the multiplications that a multiprocessor can do in a cycle. `notes` say what to be wary of.
+    Of its `blocks`, one in each `stride` has tracks.
     """
 
     entry: str
@@ -74,6 +77,8 @@ class Launch:
     megahertz: float | None
     matrix_rate: int | None
     notes: Sequence[str]
+    blocks: int
+    stride: int
 
     @functools.cached_property
     def by_multiprocessor(self) -> dict[int, list[Track]]:
@@ -89,13 +94,14 @@ class Launch:
 
     @functools.cached_property
     def matrix_busy(self) -> float | None:
-        """The cycles that the recorded gemms take at the unit's peak, over those in which their multiprocessors ran."""
+        """The cycles that the gemms take at the unit's peak, over those in which their multiprocessors ran."""
         work = cycles = 0
         for tracks in self.by_multiprocessor.values():
-            end = min((each.end for each in tracks if each.is_cut), default=max(each.end for each in tracks))
+            last = self.cycles if self.stride > 1 else max(each.end for each in tracks)
+            end = min((each.end for each in tracks if each.is_cut), default=last)
             work += sum(each.gemms[each.gemms[:, 0] <= end, 1].sum() for each in tracks)
             cycles += end
-        return float(work / self.matrix_rate / cycles) if work and cycles and self.matrix_rate else None
+        return float(work * self.stride / self.matrix_rate / cycles) if work and cycles and self.matrix_rate else None
 
     @functools.cached_property
     def shares(self) -> dict[str, dict[Activity, float]]:
@@ -103,14 +109,20 @@ class Launch:
         found = {}
         for role in dict.fromkeys(track.recorder.role for track in self.tracks):
             tracks = [each for each in self.tracks if each.recorder.role == role]
-            table, total = (
-                np.concatenate([each.table for each in tracks]),
-                sum(each.end - each.start for each in tracks),
-            )
-            cycles = np.bincount(table[:, 2], table[:, 1] - table[:, 0])
+            total = sum(each.end - each.start for each in tracks)
+            cycles = _cycles_by_activity(np.concatenate([each.table for each in tracks]), tracks[0].activities)
             ranked = (number for number in np.argsort(-cycles, kind="stable") if cycles[number])
             found[role] = {tracks[0].activities[number]: float(cycles[number] / total) for number in ranked}
         return found
+
+
+def _cycles_by_activity(table: Any, activities: Sequence[Activity]) -> Any:
+    """The untimed trips of a loop are taken to spend their time as its timed ones do, if it has any."""
+    lengths, kinds = table[:, 1] - table[:, 0], np.array([each.kind for each in activities])
+    is_untimed, is_region, loops = (kinds == UNTIMED)[table[:, 2]], (kinds == REGION)[table[:, 2]], table[:, 4]
+    timed, untimed = (np.bincount(loops, lengths * each) for each in (~is_untimed & ~is_region, is_untimed))
+    weights = np.where(is_untimed, timed[loops] == 0, (1 + untimed / np.maximum(timed, 1))[loops])
+    return np.bincount(table[:, 2], lengths * weights)
 
 
 def place_text(lines: Sequence[SourceLine], home: str | None) -> str:
@@ -130,14 +142,19 @@ def _signed(difference: Any) -> Any:
 
 class _Decoder:
     def __init__(self, legend: Legend) -> None:
-        self._sites = legend.sites
+        self._sites, self._own_loads = legend.sites, legend.own_loads
         self.activities: list[Activity] = []
         self._numbers: dict[Activity, int] = {}
         # For each site and each of its two statements: the activity or -1, and whether it has a stage.
         self._kinds = np.array([[*map(self._number, each.activities), -1, -1][:2] for each in self._sites])
         self._staged = np.array([[*each.has_stage, False, False][:2] for each in self._sites])
-        self._is_region = np.array([any(each.kind == REGION for each in site.activities) for site in self._sites])
+        self._is_region, self._is_untimed = (
+            np.array([any(each.kind == kind for each in site.activities) for site in self._sites])
+            for kind in (REGION, UNTIMED)
+        )
         self._multiplications = np.array([each.multiplications for each in self._sites])
+        self._loops = np.array([each.loop for each in self._sites])
+        self._between: dict[int, int] = {}
 
     def _number(self, activity: Activity) -> int:
         if activity not in self._numbers:
@@ -145,54 +162,73 @@ class _Decoder:
             self.activities.append(activity)
         return self._numbers[activity]
 
-    def _work_between(self, first: int, second: int) -> int:
-        lines = sorted({*self._sites[first].after, *self._sites[second].before})
-        return self._number(Activity(WORK, "work", tuple(lines)))
+    def _work_between(self, pair: int) -> int:
+        if pair not in self._between:
+            first, second = divmod(pair, len(self._sites))
+            lines = tuple(sorted({*self._sites[first].after, *self._sites[second].before}))
+            activity = Activity(WORK, "work", lines) if lines else _UPKEEP
+            if lines and self._own_loads.keys() >= set(lines):
+                names = " and ".join(dict.fromkeys(self._own_loads[line] for line in lines))
+                activity = Activity(LOAD, f"their own load of {names}", lines)
+            self._between[pair] = self._number(activity)
+        return self._between[pair]
 
     def spans(self, records: Any, start: int) -> tuple[Any, Any, int]:
         """A track's table, its gemms and its end. Its first record is at `start`."""
-        sites, clocks = records[:, 0] & (1 << STAGE_SHIFTS[0]) - 1, records[:, 1:]
+        sites, clocks = records[:, 0] & (1 << FIELD_SHIFTS[0]) - 1, records[:, 1:]
         # A record's last word is its latest clock, and each is later than the one before.
         latest = start + np.cumsum(np.diff(clocks[:, 2], prepend=clocks[0, 2]) % _WRAP)
         times = latest[:, None] - np.where((sites > END)[:, None], (clocks[:, 2:] - clocks) % _WRAP, 0)
-        parts = []
-        for place, shift in enumerate(STAGE_SHIFTS):
-            stages = np.where(self._staged[sites, place], records[:, 0] >> shift & 0xFF, NO_STAGE)
-            rows = np.column_stack([times[:, place], times[:, place + 1], self._kinds[sites, place], stages])
-            parts.append(rows[rows[:, 2] >= 0])
-        own, stamps = sites[~self._is_region[sites]], times[~self._is_region[sites]]
+        is_untimed, loops, parts = self._is_untimed[sites], self._loops[sites], []
+        times[is_untimed, 1] = latest[is_untimed]
+        for place, shift in enumerate(FIELD_SHIFTS):
+            field = records[:, 0] >> shift
+            stages = np.where(self._staged[sites, place], field % PASSED, NO_STAGE)
+            kinds = np.where(field & PASSED, self._number(_UPKEEP), self._kinds[sites, place])
+            parts.append(np.column_stack([times[:, place], times[:, place + 1], kinds, stages, loops])[kinds >= 0])
+        own, stamps, in_trips = (each[~self._is_region[sites]] for each in (sites, times, loops * ~is_untimed))
         pairs, which = np.unique(own[:-1] * len(self._sites) + own[1:], return_inverse=True)
-        kinds = np.array([self._work_between(*divmod(pair, len(self._sites))) for pair in pairs.tolist()], np.int64)
-        parts.append(np.column_stack([stamps[:-1, 2], stamps[1:, 0], kinds[which], np.full(len(which), NO_STAGE)]))
-        table, end = np.concatenate(parts), int(stamps[-1, 2])
-        table = table[table[:, 1] <= end]
-        gemms = np.column_stack([latest, self._multiplications[sites]])
+        kinds = np.array([*map(self._work_between, pairs.tolist())], np.int64)[which]
+        others = kinds, np.full(len(kinds), NO_STAGE), np.maximum(in_trips[:-1], in_trips[1:])
+        gaps = np.column_stack([stamps[:-1, 2], stamps[1:, 0], *others])
+        table, end = np.concatenate([*parts, gaps[gaps[:, 1] > gaps[:, 0]]]), int(stamps[-1, 2])
+        table = table[table[:, 1] <= end].astype(np.int32 if end < _WRAP // 2 else np.int64)
+        gemms = np.column_stack([latest, self._multiplications[sites] * np.where(is_untimed, records[:, 2], 1)])
         return table[np.lexsort((-table[:, 1], table[:, 0]))], gemms[gemms[:, 1] > 0], end
 
 
-def decode(legend: Legend, words: Any, capacity: int, matrix_rate: int | None, notes: Sequence[str] = ()) -> Launch:
+def _megahertz(tracks: Iterable[Any]) -> float | None:
+    ended = [each for each in tracks if each[-1, 0] == END]
+    nanoseconds = sum(int(each[-1, 2] - each[0, 2]) % _WRAP for each in ended)
+    return 1e3 * sum(int((np.diff(each[:, 3]) % _WRAP).sum()) for each in ended) / nanoseconds if nanoseconds else None
+
+
+def decode(
+    legend: Legend, words: Any, capacity: int, matrix_rate: int | None, notes: Sequence[str], blocks: int, stride: int
+) -> Launch:
     """`words` has the records of each track, of which there was room for `capacity`, with the unused first."""
     decoder, counts = _Decoder(legend), np.count_nonzero(words[:, :, 0], axis=1)
     written = {number: words[number, 1 : count + 1].astype(np.int64) for number, count in enumerate(counts) if count}
     assert all(records[0, 0] == START for records in written.values())
+    megahertz, origin = _megahertz(written.values()), next((records[0, 2] for records in written.values()), 0)
+    nanoseconds = {number: int(_signed(records[0, 2] - origin)) for number, records in written.items()}
+    earliest = min(nanoseconds.values(), default=0)
     # The warps of a multiprocessor read one clock, and its blocks start nearly in order.
     starts: dict[int, int] = {}
     for _, group in itertools.groupby(sorted(written, key=lambda n: written[n][0, 1]), lambda n: written[n][0, 1]):
         numbers = list(group)
         clocks = np.array([written[number][0, 3] for number in numbers])
         since = np.cumsum(_signed(np.diff(clocks, prepend=clocks[0])))
-        starts |= zip(numbers, (since - since.min()).tolist())
-    tracks, cycles, nanoseconds = [], 0, 0
-    origin = next((records[0, 2] for records in written.values()), 0)
+        # Blocks that do not record may have run there first.
+        late = (min(nanoseconds[n] for n in numbers) - earliest) * (megahertz or 0) / 1e3 if stride > 1 else 0
+        starts |= zip(numbers, (since - since.min() + round(late)).tolist())
+    tracks = []
     for number, records in written.items():
         (block, recorder), start = divmod(number, len(legend.recorders)), starts[number]
         table, gemms, end = decoder.spans(records, start)
-        has_ended = bool(records[-1, 0] == END)
-        if has_ended:
-            cycles, nanoseconds = cycles + end - start, nanoseconds + int(records[-1, 2] - records[0, 2]) % _WRAP
-        is_cut = not has_ended and len(records) == capacity - 1
-        when = int(records[0, 1]), start, end, int(_signed(records[0, 2] - origin))
-        tracks.append(Track(block, legend.recorders[recorder], *when, is_cut, table, gemms, decoder.activities))
+        is_cut = bool(records[-1, 0] != END) and len(records) == capacity - 1
+        when = int(records[0, 1]), start, end, nanoseconds[number], is_cut
+        tracks.append(Track(block * stride, legend.recorders[recorder], *when, table, gemms, decoder.activities))
     if cut := sum(each.is_cut for each in tracks):
         notes = [*notes, f"{cut} tracks filled their {capacity - 1} records before the end; pass more as records=..."]
-    return Launch(legend.entry, tracks, 1e3 * cycles / nanoseconds if nanoseconds else None, matrix_rate, notes)
+    return Launch(legend.entry, tracks, megahertz, matrix_rate, notes, blocks, stride)

@@ -9,18 +9,27 @@ from typing import NamedTuple
 
 from tilec.analysis.effects import Access, accesses_in, waits_for_others
 from tilec.analysis.gemms import Gemm, choose_implementation
+from tilec.analysis.live_ranges import is_load
 from tilec.errors import SourceLine
+from tilec.ir.attributes import get_attr
 from tilec.ir.control import SCRATCH
-from tilec.ir.diagnostics import line_of
-from tilec.ir.effects import COLLECTIVE_OPS
-from tilec.ir.structure import Op, enclosing, walk
+from tilec.ir.diagnostics import line_of, regions_of
+from tilec.ir.effects import COLLECTIVE_OPS, is_pure
+from tilec.ir.schedules import passes_a_turn
+from tilec.ir.structure import Op, blocks_of, definer, enclosing, statements, walk
 from tilec.ir.windows import root_of, scope_of
 from tilec.target import Target
 
 WORK, MULTIPLY, REGION = "work", "multiply", "region"
+# What lies between whole-tile statements, and the trips of a loop that are left out of the sample.
+UPKEEP, UNTIMED = "upkeep", "untimed"
 # What a wait is for.
-WAITS = LOAD, GEMM, SLOT, STORE, BARRIER, SIGNAL = "load", "gemm", "slot", "store", "barrier", "signal"
+WAITS = LOAD, GEMM, TURN, SLOT, STORE, BARRIER, SIGNAL = "load", "gemm", "turn", "slot", "store", "barrier", "signal"
 
+# These take a few cycles, so they neither part two timed statements nor count as work.
+_TRIFLES = ("tile.alloc", "tile.retire", "tile.proxy_fence", "tile.assume", "tile.copy_commit", "tile.cluster_arrive")
+_TRIFLES += ("tile.mbarrier_arrive", "tile.mbarrier_expect")
+_FEW_SLOTS = 4
 _SIGNALS = ("tile.bulk_copy", "tile.mbarrier_arrive", "tile.gemm_commit")
 _PLAIN = {
     "tile.barrier": (BARRIER, "the barrier"),
@@ -38,8 +47,35 @@ class Activity(NamedTuple):
     lines: tuple[SourceLine, ...]
 
 
+_TURN = Activity(TURN, "their turn at the matrix unit", ())
+
+
 def lines_of(ops: Iterable[Op]) -> tuple[SourceLine, ...]:
     return tuple(sorted({line for line in map(line_of, ops) if line.line}))
+
+
+def _within(op: Op) -> list[Op]:
+    return [each for block in blocks_of(op) for each in statements(block) if not is_trifle(each)]
+
+
+def is_trifle(op: Op) -> bool:
+    if op.name in ("tile.load", "tile.store"):
+        return scope_of(op.buffer) == "local" or SCRATCH in root_of(op.buffer).attributes
+    if op.name == "tile.parallel":
+        layout = get_attr(op, "layout")
+        moves = all(each.name in ("tile.load", "tile.store") for each in statements(blocks_of(op)[0]))
+        is_short = moves and layout is not None and layout.extent <= _FEW_SLOTS and not regions_of(op.location)
+        return is_short and all(each.scope == "fragment" for each in accesses_in(op))
+    if op.name in ("scf.if", "tile.elected"):
+        return not _within(op)
+    return is_pure(op) or op.name in _TRIFLES or (op.name == "tile.barrier" and "arrive_only" in op.attributes)
+
+
+def own_loads(kernel: Op) -> dict[SourceLine, str]:
+    """The lines at which threads do nothing but load a shared tile and wait for it, each with the tile's name."""
+    loads = [op for op in walk(kernel, "tile.parallel") if is_load(op) and "asynchronous" not in op.attributes]
+    writes = ((op, each) for op in loads for each in accesses_in(op, "shared") if each.writes)
+    return {line_of(op): each.root.label.value for op, each in writes if not each.is_asynchronous_move}
 
 
 def _names(roots: Iterable[Op]) -> str:
@@ -60,7 +96,9 @@ def _moves_before(arrival: Op) -> list[Access]:
 
 def _signalled(wait: Op, kernel: Op) -> Activity:
     """An mbarrier stands for whatever arrives on it."""
-    barriers = root_of(wait.barriers)
+    barriers, index = root_of(wait.barriers), definer(wait.index)
+    if index is not None and index.name == "tile.team_id":
+        return _TURN
     signals = [op for op in walk(kernel, *_SIGNALS) if op.barriers is not None and root_of(op.barriers) == barriers]
     copies = [op for op in signals if op.name == "tile.bulk_copy"]
     moves = [each for op in signals if "after_moves" in op.attributes for each in _moves_before(op)]
@@ -86,7 +124,10 @@ def _copied(wait: Op, kernel: Op) -> Activity:
 
 def activity_of(op: Op, kernel: Op) -> Activity | None:
     """None for a statement that neither waits nor multiplies."""
-    if op.name in _PLAIN and "arrive_only" not in op.attributes:
+    # Each warpgroup waits for its turn under a branch of its own.
+    if op.name == "scf.if" and (within := _within(op)) and all(map(passes_a_turn, within)):
+        return _TURN
+    if op.name in _PLAIN:
         return Activity(*_PLAIN[op.name], lines_of([op]))
     if op.name == "tile.gemm":
         is_issued = "asynchronous" in op.attributes or scope_of(op.c) == "tmem"
