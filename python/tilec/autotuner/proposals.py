@@ -65,7 +65,9 @@ def _distance(first: Values, second: Values) -> float:
 
 def _oddness(values: Sequence[int]) -> float:
     """Loads, swizzles and masks all do best with round sizes."""
-    return math.prod(1 if each.bit_count() == 1 else 1.01 if each % 64 == 0 else 1.03 for each in values)
+    return math.prod(
+        1 if each.bit_count() == 1 else {64: 1.005, 32: 1.01}.get(math.gcd(each, 64), 1.04) for each in values
+    )
 
 
 class Proposals:

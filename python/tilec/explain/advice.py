@@ -18,7 +18,7 @@ from .estimates.workload import Workload
 
 # The estimates cannot tell smaller gains from none.
 _LEAST_GAIN, _AS_GOOD = 1.15, 1.03
-_LEAST_CONFLICT = 4
+_LEAST_CONFLICT, _USUAL_STAGES = 4, 4
 _BEARABLE_SPILLS = 128
 # Shorter rows are mostly pairs or triples, which nobody would pad.
 _SHORTEST_ROW = 64
@@ -46,7 +46,8 @@ def _groups(work: Workload) -> list[list[int]]:
 def _strangeness(tiling: Tiling, work: Workload) -> float:
     """How far its sizes are from the program's, and from powers of two."""
     pairs = zip((*tiling.extents, tiling.threads), (*(axis.extent for axis in work.axes), work.threads))
-    return sum(abs(math.log2(new / old)) + 2 * (new != old and new.bit_count() > 1) for new, old in pairs)
+    stages = 0.1 * (tiling.stages != work.stages) * (3 + abs(tiling.stages - _USUAL_STAGES))
+    return stages + sum(abs(math.log2(new / old)) + 2 * (new != old and new.bit_count() > 1) for new, old in pairs)
 
 
 def _edit_of(work: Workload, tiling: Tiling, asked_stages: int, gain: float) -> Edit:

@@ -1,7 +1,9 @@
 """Tuning without a list, and in buckets. Candidates are run and checked, but the tests say how long each takes."""
 
+import json
 import math
 import runpy
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -21,13 +23,17 @@ from tilec.autotuner import trials
 from tilec.autotuner.proposals import Proposals
 from tilec.autotuner.tunables import tunables
 from tilec.backends import resolve_target
+from tilec.explain.estimates.counting import workloads_of
+from tilec.explain.estimates.timing import seconds_of
 from tilec.plan import evaluate
 
 WINNERS = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks" / "tunings.py"))
+# Microseconds on an H200, by tile sizes, stages and threads. Attention has 4 sequences and 16 heads.
+TIMINGS = json.loads(Path(__file__).with_name("timings.json").read_text())
 FULL = pytest.mark.full
 
 
-def first_round(function, target="sm_90a", **sizes):
+def proposals_for(function, target="sm_90a", **sizes):
     """It starts from a poor tiling, so that the function's defaults must earn their place."""
     start = tunables("f", function.signature, function._runtime_parameters, None) | {"threads": 64}
     start |= {"block_M": 32, "block_N": 32} if "block_N" in start else {}
@@ -35,7 +41,42 @@ def first_round(function, target="sm_90a", **sizes):
     def recipe_of(values):
         return function.settings.recipe(function.get_tir(**sizes, **values))
 
-    return Proposals(start, recipe_of, resolve_target(target), lambda recipe: {}).following([], 0)
+    return Proposals(start, recipe_of, resolve_target(target), lambda recipe: {})
+
+
+def first_round(function, target="sm_90a", **sizes):
+    return proposals_for(function, target, **sizes).following([], 0)
+
+
+def timed_problem(name):
+    sizes = [int(each) for each in name.split() if each.isdecimal()]
+    timings = {tuple(map(int, tiling.split("/"))): us for tiling, us in TIMINGS[name].items()}
+    if "GEMM" in name:
+        return matmul, dict(zip("MNK", sizes)), timings
+    return attention, heads(sizes[1], sizes[0], "causal" in name) | {"heads": 16, "kv_heads": 16}, timings
+
+
+@pytest.mark.parametrize("name", TIMINGS)
+def test_the_estimates_are_near_the_timings(name):
+    (function, sizes, timings), target = timed_problem(name), resolve_target("sm_90a")
+    (work,) = workloads_of(function.get_tir(**sizes).ir, target, {}, function is attention)
+    tiled = {t: work.tiled(dict(zip(work.products[0].axes, t[:-2])), t[-1], t[-2]) for t in timings}
+    errors = [abs(seconds_of(tiled[t], target, target.card) * 1e6 / us - 1) for t, us in timings.items()]
+    assert statistics.median(errors) < 0.1
+
+
+@FULL
+@pytest.mark.parametrize("name", TIMINGS)
+def test_sixteen_timings_come_within_three_percent_of_a_grid(name):
+    """What the grid lacks counts as slow."""
+    function, sizes, timings = timed_problem(name)
+    proposals, found = proposals_for(function, **sizes), []
+    configs = [proposals._start, *proposals.following([], 0)]
+    while configs:
+        found += [(each, timings.get(tuple(each.values()), 1e6)) for each in configs]
+        configs = proposals.following(found, len(found))
+    assert len(found) == 16
+    assert min(us for _, us in found) <= 1.03 * min(timings.values())
 
 
 def heads(dim, length, causal=False):

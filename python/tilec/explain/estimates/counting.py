@@ -180,10 +180,20 @@ class _Counter:
         loops = [loop for loop in self._loops if walk(loop, *COLLECTIVE_OPS) and any(weight(loop))]
         return max(loops, key=weight, default=None)
 
-    def _hot_buffers(self, scope: str) -> set[Op]:
-        """Those that are live at the top-level statement where they take the most room."""
-        program = [op for op in statements(body_of(self._kernel)) if len(op.regions) or op.name in COLLECTIVE_OPS]
-        touched = [{access.root for access in accesses_in(op, scope)} for op in program]
+    def _hot_buffers(self, scope: str, opened: Op | None = None) -> set[Op]:
+        """Those that are live at the statement where they take the most room: at the top level, or in `opened`."""
+
+        def tile_statements(block: ir.Block) -> list[Op]:
+            return [op for op in statements(block) if len(op.regions) or op.name in COLLECTIVE_OPS]
+
+        program: list[Op] = []
+        touched: list[set[Op]] = []
+        for op in tile_statements(body_of(self._kernel)):
+            parts = tile_statements(blocks_of(op)[-1]) if opened is not None and op == opened else [op]
+            # What comes into a loop stays for all of its trips.
+            held = {access.root for access in accesses_in(op, scope)} & set().union(*touched)
+            program += parts
+            touched += [held | {access.root for access in accesses_in(each, scope)} for each in parts]
         live = []
         for place, op in enumerate(program):
             # A statement that passes over its elements once can reuse the registers that it is the last to read.
@@ -202,7 +212,7 @@ class _Counter:
                     rings |= filled
                 else:
                     depths |= dict.fromkeys(filled, max(stages, 1))
-        hot = self._hot_buffers("shared") | self._hot_buffers("fragment") | rings
+        hot = self._hot_buffers("shared") | self._hot_buffers("fragment", main) | rings
         for op in walk(self._kernel, "tile.alloc"):
             type_, axes = buffer_type(op.result), self._axes.of_window(window_of(op.result))
             if type_.scope in ("shared", "fragment"):
