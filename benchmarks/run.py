@@ -52,6 +52,7 @@ def main():
         help="also time the contests with these switches set the other way; may be repeated",
     )
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios, as SVG or PNG")
+    parser.add_argument("--pictures", type=Path, metavar="FOLDER", help="also draw timelines, into this folder")
     parser.add_argument("--only", default="", metavar="REGEX", help="only the contests whose first cells match")
     parser.add_argument("--rounds", type=int, default=40, help="how often each candidate is timed")
     parser.add_argument("--export", type=Path, metavar="FOLDER", help="time nothing, and export the contests' kernels")
@@ -60,6 +61,8 @@ def main():
     if unknown := set(options.names) - set(FAMILIES):
         parser.error(f"there is no benchmark called {min(unknown)}; there are {', '.join(FAMILIES)}")
 
+    if options.pictures:
+        options.pictures.mkdir(parents=True, exist_ok=True)
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
     print(f"tilec {tilec.__version__}, PyTorch {torch.__version__}, {gpu or 'no GPU'}")
     families = {name: importlib.import_module(f"families.{name}") for name in options.names or FAMILIES}

@@ -9,6 +9,7 @@ import torch
 import tilec
 import tilec.language as T
 from measure import device_seconds, mismatch, poisoned_allocations
+from processes import rows_of
 from sources import example
 
 NEEDS_GPU = True
@@ -107,19 +108,27 @@ def _call(case, kernel):
     return functools.partial(kernel, *tensors), fault
 
 
-def run(options):
-    for case in cases():
-        kernel = case.compile()
-        (verdict,) = kernel.verdicts()
-        kernels = [kernel, *(case.compile(edit.changes) for edit in verdict.edits)]
-        calls, faults = zip(*(_call(case, each) for each in kernels))
+def _prepare(name):
+    (case,) = (each for each in cases() if each.name == name)
+    kernel = case.compile()
+    (verdict,) = kernel.verdicts()
+    kernels = [kernel, *(case.compile(edit.changes) for edit in verdict.edits)]
+    calls, faults = zip(*(_call(case, each) for each in kernels))
+
+    def measure():
         if any(faults):
-            yield {"kernel": case.name, "error": next(filter(None, faults))}
-            continue
+            yield {"kernel": name, "error": next(filter(None, faults))}
+            return
         seconds = device_seconds(dict(enumerate(calls)), rounds=15)
-        row = {"kernel": case.name, "us": seconds[0] * 1e6, "floor, us": max(verdict.floors.values()) * 1e6}
+        row = {"kernel": name, "us": seconds[0] * 1e6, "floor, us": max(verdict.floors.values()) * 1e6}
         if not verdict.edits:
             yield row | {"edit": "none"}
         for number, edit in enumerate(verdict.edits, 1):
-            changes = " ".join(f"{name}={value}" for name, value in edit.changes.items())
+            changes = " ".join(f"{option}={value}" for option, value in edit.changes.items())
             yield row | {"edit": changes, "estimated gain": edit.gain or "", "gain": seconds[0] / seconds[number]}
+
+    return measure
+
+
+def run(options):
+    return rows_of(_prepare, [case.name for case in cases()])

@@ -2,18 +2,23 @@
 
 import functools
 import itertools
-import time
+import os
+from unittest import mock
 
 import torch
 
 import tilec
-from measure import device_seconds
+from measure import device_seconds, mismatch, poisoned_allocations
+from processes import gpu_lock, rows_of
 from sources import example
+from tilec.autotuner.compiling import compile_all
+from tilec.autotuner.search import Search
+from tilec.plan import Binary
 
 NEEDS_GPU = True
-# The searches' own timings are short, so this many of the grid's best are timed again beside the choice.
+# The first timings are short, so this many of the grid's best are timed again beside the choice.
 _FINALISTS = 5
-_BUDGETS = {"warmup": 5, "rep": 25, "early_stop": True, "early_stop_factor": 1.3, "timeout": 60}
+_OPTIONS = {"warmup": 3, "rep": 15, "early_stop": True, "early_stop_factor": 1.3, "isolate": False, "skip_check": True}
 
 
 def _grid(fits, **values):
@@ -40,8 +45,8 @@ def _attention_grid(dim):
         shared = 2 * dim * (block_M + 2 * block_N * stages)
         return _holds(block_M, 1.5 * block_N + dim, threads) and shared <= 225 << 10
 
-    sizes = {"block_M": (64, 128, 192, 256), "block_N": (48, 64, 80, 96, 128, 160, 176, 192)}
-    return _grid(fits, **sizes, stages=(2, 3), threads=(128, 256, 384))
+    sizes = {"block_M": (64, 128, 192, 256), "block_N": (64, 80, 96, 128, 160, 176, 192)}
+    return _grid(fits, **sizes, stages=(2,), threads=(128, 256, 384))
 
 
 def _norm_grid(N):
@@ -67,28 +72,57 @@ def _text(config):
     return "/".join(map(str, config.values()))
 
 
-def _search(function, tensors, arguments, configs):
-    start = time.perf_counter()
-    kernel = tilec.autotune(configs=configs, **_BUDGETS)(function).compile(*tensors, **arguments)
-    timed = sorted((trial for trial in kernel.tuning.trials if not isinstance(trial[1], str)), key=lambda each: each[1])
-    return [config for config, _ in timed], time.perf_counter() - start
+def _search(function, tensors, arguments):
+    """The configurations that were timed, fastest first. Searches compile side by side, and take turns at the GPU."""
+
+    def try_alone(*candidate, try_one=Search._try):
+        with gpu_lock():
+            return try_one(*candidate)
+
+    with mock.patch.object(Search, "_try", try_alone):
+        kernel = tilec.autotune(**_OPTIONS)(function).compile(*tensors, **arguments)
+    return kernel, sum(not isinstance(latency, str) for _, latency in kernel.tuning.trials)
+
+
+def _compiled(function, tensors, arguments, grid, target):
+    """The kernels of those configurations that compile, by way of the disk cache."""
+    recipes = [function.settings.recipe(function.get_tir(*tensors, **arguments, **each)) for each in grid]
+    built = [grid[n] for n, result in compile_all(dict(enumerate(recipes)), target, 100) if isinstance(result, Binary)]
+    return {_text(each): function.compile(*tensors, **arguments, **each) for each in built}
+
+
+def _prepare(name):
+    os.environ.update(TILEC_TUNING_PROCESSES=str(max(len(os.sched_getaffinity(0)) // 4, 1)), TILEC_PROGRESS="0")
+    ((function, shapes, arguments, grid),) = (rest for own, *rest in problems() if own == name)
+    with gpu_lock():
+        tensors = [torch.randn(shape, dtype=torch.bfloat16, device="cuda") for shape in shapes]
+    tuned, timings = _search(function, tensors, arguments)
+    # The other searches may still be timing.
+    os.nice(10)
+    kernels = _compiled(function, tensors, arguments, grid, tuned.target)
+
+    def measure():
+        calls = {text: functools.partial(kernel, *tensors) for text, kernel in kernels.items()}
+        first = device_seconds(calls, rounds=3, warmup_rounds=1)
+        print(name, *(f"{text} {first[text] * 1e6:.1f}" for text in sorted(first, key=first.get)), sep=", ", flush=True)
+        finalists, choice = sorted(first, key=first.get)[:_FINALISTS], _text(tuned.config)
+        calls = {text: calls[text] for text in finalists} | {choice: functools.partial(tuned, *tensors)}
+        taken = device_seconds(calls, rounds=20)
+        best = min(finalists, key=taken.get)
+        with poisoned_allocations():
+            fault = mismatch(calls[choice](), calls[best](), 2 * torch.finfo(torch.bfloat16).eps)
+        yield {
+            "kernel": name,
+            "timings": timings,
+            "choice": choice,
+            "us": taken[choice] * 1e6,
+            "grid": len(kernels),
+            "grid's best": best,
+            "speed, of the grid's best": taken[best] / taken[choice],
+        } | ({"error": fault} if fault else {})
+
+    return measure
 
 
 def run(options):
-    for name, function, shapes, arguments, grid in problems():
-        tensors = [torch.randn(shape, dtype=torch.bfloat16, device="cuda") for shape in shapes]
-        proposed, seconds = _search(function, tensors, arguments, None)
-        searched, _ = _search(function, tensors, arguments, grid)
-        finalists = [proposed[0], *searched[:_FINALISTS]]
-        kernels = {_text(config): function.compile(*tensors, **arguments, **config) for config in finalists}
-        taken = device_seconds({text: functools.partial(kernel, *tensors) for text, kernel in kernels.items()})
-        best = min(map(_text, searched[:_FINALISTS]), key=taken.get)
-        yield {
-            "kernel": name,
-            "timings": len(proposed),
-            "seconds": seconds,
-            "choice": _text(proposed[0]),
-            "grid": len(searched),
-            "grid's best": best,
-            "speed, of the grid's best": taken[best] / taken[_text(proposed[0])],
-        }
+    return rows_of(_prepare, [name for name, *_ in problems()])

@@ -23,6 +23,7 @@ def blocks(page, language):
     [
         pytest.param("tutorial.md", marks=NEEDS_A_DEVICE),
         "debugging.md",
+        pytest.param("faster.md", marks=pytest.mark.full),
         pytest.param("distributed.md", marks=pytest.mark.full),
         pytest.param("tuning.md", marks=[pytest.mark.full, *NEEDS_A_DEVICE]),
         pytest.param("deploying.md", marks=[pytest.mark.full, needs_cpu_backend]),

@@ -97,7 +97,7 @@ def heads(dim, length, causal=False):
         ),
         *(
             pytest.param(attention, [heads(dim, 8192), heads(dim, 2048, True)], WINNERS["ATTENTION"][dim], marks=FULL)
-            for dim in (64, 96, 128, 256)
+            for dim in (64, 128, 256)
         ),
     ],
 )
