@@ -42,13 +42,15 @@ _LONGEST_TRACK = 1 << 16
 _MOST_RECORDS = 1 << 31
 # More persistent blocks than these on a multiprocessor are rare.
 _RESIDENT_BLOCKS = 2
+# For a producer that has no room for its probes.
+_MORE_REGISTERS = (0, 8, 16)
 _EVERY, _RAREST = 8, 1024
 
 _built: weakref.WeakKeyDictionary[JITKernel, dict[int, tuple[Binary, list[Legend]]]] = weakref.WeakKeyDictionary()
 
 
 @on_deep_stack
-def _compile(binary: Binary, target: Target, enlarges_producers: bool) -> tuple[Binary, list[Legend]]:
+def _compile(binary: Binary, target: Target, more_registers: int) -> tuple[Binary, list[Legend]]:
     """The "tile" stage has the variant, and the switches with which the ordinary binary was compiled at last."""
     token = remark_sink.set(lambda location, message: None)
     try:
@@ -59,9 +61,9 @@ def _compile(binary: Binary, target: Target, enlarges_producers: bool) -> tuple[
             for step in target.lowering_passes():
                 step.run(module.operation, target)
                 if step.name == FOLLOWS:
-                    if enlarges_producers:
-                        enlarge_producers(module.operation, target)
-                    legends = instrument(module.operation, target)
+                    if more_registers:
+                        enlarge_producers(module.operation, target, more_registers)
+                    legends = instrument(module.operation, target, is_frugal=more_registers > 0)
                     module.operation.verify()
             built = target.assemble(module, options)
     finally:
@@ -76,10 +78,12 @@ def _shortage(binary: Binary) -> tuple[int, int]:
 
 def instrumented(binary: Binary, target: Target) -> tuple[Binary, list[Legend]]:
     """The binary that records, and a legend for each launch. The roles keep their registers if those will do."""
-    first = _compile(binary, target, False)
-    if _shortage(first[0]) <= _shortage(binary):
-        return first
-    return min(first, _compile(binary, target, True), key=lambda each: _shortage(each[0]))
+    tried = []
+    for more in _MORE_REGISTERS:
+        tried.append(_compile(binary, target, more))
+        if _shortage(tried[-1][0]) <= _shortage(binary):
+            break
+    return min(tried, key=lambda each: _shortage(each[0]))
 
 
 def _distortions(ordinary: Binary, recording: Binary, entry: str) -> list[str]:

@@ -27,8 +27,8 @@ UPKEEP, UNTIMED = "upkeep", "untimed"
 WAITS = LOAD, GEMM, TURN, SLOT, STORE, BARRIER, SIGNAL = "load", "gemm", "turn", "slot", "store", "barrier", "signal"
 
 # These take a few cycles, so they neither part two timed statements nor count as work.
-_TRIFLES = ("tile.alloc", "tile.retire", "tile.proxy_fence", "tile.assume", "tile.copy_commit", "tile.cluster_arrive")
-_TRIFLES += ("tile.mbarrier_arrive", "tile.mbarrier_expect")
+_TRIFLES = {"tile.alloc", "tile.retire", "tile.proxy_fence", "tile.assume", "tile.copy_commit", "tile.cluster_arrive"}
+_TRIFLES |= {"tile.mbarrier_arrive", "tile.mbarrier_expect"}
 _FEW_SLOTS = 4
 _SIGNALS = ("tile.bulk_copy", "tile.mbarrier_arrive", "tile.gemm_commit")
 _PLAIN = {

@@ -69,7 +69,6 @@ FOLLOWS = "tile-guard-bounds"
 ADDED_TYPES = ("i64", "i32", "i32", "i32")
 START, END = 1, 2
 FIELD_SHIFTS, PASSED = (16, 23), 64
-_RECORD_REGISTERS = 16
 # A store holds up the next clock for tens of cycles, so this many statements keep their clocks until the last is done.
 _LONGEST_RUN = 6
 
@@ -114,10 +113,10 @@ def _stage_of(op: Op) -> ir.Value | None:
 
 
 class _Instrumenter:
-    def __init__(self, kernel: Op, target: Target) -> None:
+    def __init__(self, kernel: Op, target: Target, is_frugal: bool) -> None:
         if (probes := target.probes) is None:
             raise PassError(kernel, f"a timeline cannot be recorded on {target.name}")
-        self._kernel, self._target, self._probes = kernel, target, probes
+        self._kernel, self._target, self._probes, self._is_frugal = kernel, target, probes, is_frugal
         self._recorders = recorders_of(kernel, target)
         # A tag of zero marks an unwritten record.
         self._sites = [Site()] * (END + 1)
@@ -180,6 +179,8 @@ class _Instrumenter:
     def _plan_sample(self, op: Op, first: int) -> int:
         """The tag, if it is the innermost loop that can be sampled. The sites from `first` on are inside it."""
         if not can_sample(op) or any(is_inside(each, op) for each in self._loops.values()):
+            return 0
+        if self._is_frugal and enclosing(op, "tile.elected"):
             return 0
         self._loops[tag := len(self._sites)] = op
         self._sites[first:] = [each._replace(loop=tag) for each in self._sites[first:]]
@@ -310,20 +311,21 @@ class _Instrumenter:
         return Legend(self._kernel.label.value, self._recorders, self._sites, own_loads(self._kernel))
 
 
-def enlarge_producers(module: Op, target: Target) -> None:
-    """Moves registers from the consumers to the other roles, which may have none to spare for records."""
+def enlarge_producers(module: Op, target: Target, more: int) -> None:
+    """Moves `more` registers from the consumers to the other roles, which may have none to spare for records."""
     for kernel in walk(module, "tile.kernel"):
         budgets = {op: count for op in walk(kernel, "tile.threads") if (count := get_attr(op, "registers"))}
         if len(set(budgets.values())) == 2:
             least = min(budgets.values())
             producers = sum(op.end.value - op.first.value for op, count in budgets.items() if count == least)
-            blocks, wishes = get_attr(kernel, "min_blocks_per_sm", 1), (None, least + _RECORD_REGISTERS)
+            blocks, wishes = get_attr(kernel, "min_blocks_per_sm", 1), (None, least + more)
             if shares := target.role_registers(launched_threads(kernel) - producers, producers, blocks, *wishes):
                 for op, count in budgets.items():
                     set_attr(op, "registers", shares[count == least])
 
 
-def instrument(module: Op, target: Target) -> list[Legend]:
+def instrument(module: Op, target: Target, is_frugal: bool = False) -> list[Legend]:
+    """If it `is_frugal`, a role of one thread times all its trips, and so saves the registers that sampling takes."""
     legends = []
     for kernel in walk(module, "tile.kernel"):
         function = enclosing(kernel, "func.func")
@@ -335,7 +337,7 @@ def instrument(module: Op, target: Target) -> list[Legend]:
             )
             if "arg_attrs" in function.attributes:
                 function.arg_attrs = ir.ArrayAttr.get([*function.arg_attrs, *[ir.DictAttr.get({})] * len(added)])
-            legends.append(_Instrumenter(kernel, target).run(*added))
+            legends.append(_Instrumenter(kernel, target, is_frugal).run(*added))
     return legends
 
 
