@@ -139,7 +139,10 @@ def test_attention_is_sampled_with_its_gemms_in_flight():
     result, (launch,) = simulated(kernel, Q, K, V, every=2)
     assert_equal(result, kernel.simulate(Q, K, V))
     assert multiplications(launch) == 2 * 128 * 64 * 32 * 19
-    assert all(any(span.activity.kind == "untimed" for span in track.spans()) for track in launch.tracks)
+    # A producer with few registers times all of its trips.
+    sampled = [track for track in launch.tracks if any(span.activity.kind == "untimed" for span in track.spans())]
+    assert [track.recorder.role for track in sampled] == ["consumers"] * 2
+    assert "their turn at the matrix unit" in [each.text for each in launch.shares["consumers"]]
 
 
 def test_a_large_grid_records_blocks_from_all_over_it(monkeypatch):
