@@ -29,8 +29,18 @@ import tilec
 from fuzz.checking import Failure, Program, describe, shrink, try_seed, without_ptxas
 from fuzz.workers import Lost, run_all
 
-# How many programs in twenty are of each kind.
-MIX = {"tiles": 2, "hazards": 4, "views": 2, "overlaps": 3, "rings": 2, "flags": 1, "offsets": 3, "literals": 3}
+# How often each kind is drawn.
+MIX = {
+    "tiles": 2,
+    "hazards": 4,
+    "views": 2,
+    "overlaps": 3,
+    "rings": 2,
+    "flags": 1,
+    "offsets": 3,
+    "literals": 3,
+    "gemms": 2,
+}
 # Rings need mbarriers.
 _HOPPER_AND_LATER = ("sm_9", "sm_1", "compute_")
 

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import itertools
 import linecache
+import re
 import traceback
 from collections import Counter
 from typing import NamedTuple
@@ -15,6 +16,7 @@ import numpy as np
 import tilec
 import tilec.language as T
 from fuzz.draft import INPUT_BOUND
+from fuzz.gemm_loops import write_gemms
 from fuzz.hazards import write_flags, write_hazards, write_overlaps, write_views
 from fuzz.literals import write_literals
 from fuzz.memory_reading import read_script
@@ -34,6 +36,19 @@ SCRIPTS = {
     "flags": write_flags,
     "offsets": write_offsets,
     "literals": write_literals,
+    "gemms": write_gemms,
+}
+# What each fast path leaves in the code, or in the names of the shared buffers.
+_TRACES = {
+    "tensor memory": r"tcgen05\.mma",
+    "pairs of blocks": r"cta_group::2",
+    "launch control": r"try_cancel",
+    "a correction role": r"\.passed'",
+    "accesses of 32 bytes": r"global\S*\.(v8|v4\.\w64)",
+    "waves in ping-pong": r"s\.setprio",
+    "loads straight to LDS": r"load\.(to\.)?lds",
+    "transposing reads": r"ds\.read\.tr",
+    "32x32 MFMA": r"mfma\.\w+\.32x32",
 }
 # Integer outputs start with this value, and the others with NaN.
 _POISON = -101
@@ -90,7 +105,7 @@ def _reading(program):
     return list(read_sequentially(program.source, _initial_tensors(program.source), program.n).values())
 
 
-def _simulated(program, names):
+def _simulated(program, names, features):
     """What each tensor holds in the end, by name."""
     if program.n is None:
         arguments = names["arguments"]()
@@ -99,14 +114,20 @@ def _simulated(program, names):
         arguments = [program.n, *map(np.ndarray.astype, _initial_tensors(program.source).values(), dtypes)]
     kernel = tilec.compile(names["main"], target=program.target)
     kernel.simulate(*arguments)
+    if program.target != "cpu":
+        code = kernel.asm["llir" if program.target.startswith("gfx") else "ptx"] + str(kernel.binary.launches)
+        features.update(f"compiled with {name}" for name, trace in _TRACES.items() if re.search(trace, code))
     return {each.name: value for each, value in zip(kernel.params, arguments) if each.kind == "tensor"}
 
 
-def check(program):
-    """How the compiled program differs from its reading, if it does. It may raise `Meaningless` or `TooLarge`."""
+def check(program, features=None):
+    """How the compiled program differs from its reading, if it does. It may raise `Meaningless` or `TooLarge`.
+
+    The fast paths that it was given are added to `features`.
+    """
     expected = _reading(program)
     try:
-        tensors = _simulated(program, names := _names_of(program))
+        tensors = _simulated(program, names := _names_of(program), set() if features is None else features)
     except tilec.CompileError as error:
         if "bytes of shared memory, and" in str(error):
             raise TooLarge from None
@@ -179,7 +200,7 @@ def try_seed(seed, target=None, kind="tiles", announce=lambda program: None):
             program = Program(draft.source(), draft.target)
         announce(program)
         try:
-            failure = check(program)
+            failure = check(program, features)
         except (Meaningless, TooLarge) as reason:
             features[f"redrawn: {type(reason).__name__}"] = 1
         else:

@@ -17,7 +17,7 @@ from fuzz.reading import LIMITS, Meaningless
 class Buffer:
     def __init__(self, array, run):
         self.array, self._run = array, run
-        self.data = self
+        self.data, self.shape = self, array.shape
 
     def _indices(self, place):
         """Arrays that name each element of a point or a box, and which of those are inside."""
@@ -76,11 +76,20 @@ def _write(operand, values, combine=None, **options):
     buffer.update(place, _read(values), combine)
 
 
-def _gemm(a, b, c):
+def _gemm(a, b, c, transpose_B=False, clear_accum=False):
     left, right = (_read(operand).squeeze() for operand in (a, b))
     if max(np.abs(left).max(), np.abs(right).max()) > LIMITS["float16"]:
         raise Meaningless("an operand is not exact in TF32")
-    _write(c, _read(c) + left @ right)
+    _write(c, (0 if clear_accum else _read(c)) + left @ (right.T if transpose_B else right))
+
+
+def _reduce(combine, source, target, dim, clear=True):
+    total = combine.reduce(_read(source), axis=dim)
+    _write(target, total if clear else combine(total, _read(target)))
+
+
+def _blocks(*extents, threads):
+    return range(*extents) if len(extents) == 1 else itertools.product(*map(range, extents))
 
 
 class _Run:
@@ -121,12 +130,13 @@ class _Run:
 
         return SimpleNamespace(
             **dict.fromkeys(("alloc_shared", "alloc_fragment"), lambda *like: Buffer(np.zeros(*like), self)),
-            **dict.fromkeys(("serial", "unroll", "Pipelined"), lambda trips, **hints: range(trips)),
+            **dict.fromkeys(("serial", "unroll", "Pipelined"), lambda *bounds, **hints: range(*bounds)),
             **dict.fromkeys(("StridedTensor", "dynamic", "alloc_barrier", "get_thread_binding"), ignored),
+            **dict.fromkeys(("use_swizzle", "annotate_min_blocks_per_sm"), ignored),
             **dict.fromkeys(("int32", "int64"), np.int64),
             alloc_var=lambda dtype, value: value,
             prim_func=lambda function: function,
-            Kernel=lambda blocks, threads: range(blocks),
+            Kernel=_blocks,
             Parallel=self.parallel,
             Tensor=tensor,
             ws=lambda *groups: contextlib.nullcontext(),
@@ -138,6 +148,9 @@ class _Run:
             atomic_add=functools.partial(_write, combine=np.add),
             atomic_max=functools.partial(_write, combine=np.maximum),
             gemm=_gemm,
+            reduce_max=functools.partial(_reduce, np.maximum),
+            reduce_sum=functools.partial(_reduce, np.add),
+            ceildiv=lambda a, b: -(-a // b),
             if_then_else=np.where,
             min=np.minimum,
         )

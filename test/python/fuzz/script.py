@@ -18,7 +18,7 @@ class Script:
         self.target = self.pick(targets)
         self.target = target or self.target
         self.features = Counter([f"target {self.target}"])
-        self.blocks, self.threads, self.depth = 1, 128, 0
+        self.blocks, self.indices, self.threads, self.depth = 1, "bx", 128, 0
         self.preamble, self.setup, self.parameters, self.passed = [], [], [], []
         self.declarations, self.lines, self.meaning = [], [], None
 
@@ -62,7 +62,7 @@ class Script:
         return name
 
     def _function(self, name, lines):
-        launch = f"    with T.Kernel({self.blocks}, threads={self.threads}) as bx:"
+        launch = f"    with T.Kernel({self.blocks}, threads={self.threads}) as {self.indices}:"
         body = [f"        {line}" for line in (*self.declarations, *lines)]
         return [f"def {name}(", *(f"    {text}," for text in self.parameters), "):", launch, *body]
 

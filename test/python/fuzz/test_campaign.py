@@ -30,7 +30,7 @@ def records_of(path, *arguments):
 )
 def test_a_failing_program_is_recorded_and_the_rest_run(fault, reason, timeout, tmp_path, monkeypatch):
     bad = checking.SCRIPTS["literals"]("literals 1.0").source()
-    monkeypatch.setattr(checking, "check", lambda program: fault() if program.source == bad else None)
+    monkeypatch.setattr(checking, "check", lambda program, _: fault() if program.source == bad else None)
     records = records_of(tmp_path / "results", "--programs", "5", "--jobs", "2", "--timeout", timeout)
     assert [record.get("failure") for record in records] == [None, reason, None, None, None]
     assert records[1]["source"] == bad

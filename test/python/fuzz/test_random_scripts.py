@@ -10,6 +10,7 @@ from fuzz.reading import Meaningless
 from runtime.programs import needs_cpu_backend
 from tilec.analysis import effects
 from tilec.backends.amd import assembler as amd_assembler
+from tilec.backends.nvidia.tcgen05 import spare_tiles
 from tilec.language.values import literals
 from tilec.plan import Variant
 from tilec.runtime import variants
@@ -22,7 +23,8 @@ pytestmark = needs_cpu_backend
 @pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 100), marks=pytest.mark.full)], ids=["few", "many"])
 @pytest.mark.parametrize("kind", SCRIPTS)
 def test_scripts_give_their_sequential_reading(kind, seeds):
-    for seed in seeds:
+    # A grid of gemms takes several times as long as the others.
+    for seed in seeds[:: 2 if kind == "gemms" else 1]:
         program, _, failure = try_seed(seed, kind=kind)
         assert failure is None, describe(seed, program, failure)
 
@@ -87,6 +89,11 @@ def _literals_keep_their_own_type(monkeypatch):
     monkeypatch.setattr(literals, "_for_arithmetic", lambda name, literal, other: None)
 
 
+def _a_spare_tile_runs_its_epilogue(monkeypatch):
+    add = spare_tiles.add_spare_tiles
+    _replace(monkeypatch, add, lambda kernel, axis, epilogue: add(kernel, axis, []))
+
+
 @pytest.mark.full
 @pytest.mark.parametrize(
     ("kind", "plant"),
@@ -98,6 +105,7 @@ def _literals_keep_their_own_type(monkeypatch):
         ("flags", _loads_pass_a_wait),
         ("offsets", _offsets_stay_narrow),
         ("literals", _literals_keep_their_own_type),
+        ("gemms", _a_spare_tile_runs_its_epilogue),
     ],
 )
 def test_a_planted_fault_is_caught(kind, plant, monkeypatch):
