@@ -1,4 +1,4 @@
-"""What a step of the main loop holds, beside Triton's with the same tiles. These are counts, and nothing is run."""
+"""What a step of the main loop holds, beside the peers' with the same tiles. These are counts, and nothing is run."""
 
 import math
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+import cutlass_loops
 import tilec
 import tilec.language as T
 from machine_loops import main_loop, mnemonic
@@ -105,11 +106,16 @@ def counts_of(asm, name, target, tile):
 def run(options):
     from triton_loops import compiled as with_triton
 
+    if not (has_cutlass := cutlass_loops.is_available()):
+        print(f"CUTLASS is skipped, since it needs {cutlass_loops.NEEDS}")
     for target in map(resolve_target, SHAPES):
         if target.backend == "amd" and find_toolchain() is None:
             print(f"{target.name} is skipped, since it needs LLVM")
             continue
         for name, (tile, stages) in SHAPES[target.name].items():
-            for compiler, build in (("tilec", with_tilec), ("Triton", with_triton)):
+            builders = {"tilec": with_tilec, "Triton": with_triton}
+            if has_cutlass and (name, target.backend) == ("gemm", "nvidia"):
+                builders["CUTLASS"] = cutlass_loops.compiled
+            for compiler, build in builders.items():
                 counts = counts_of(build(name, target, SIZE, tile, stages, THREADS), name, target, tile)
                 yield {"target": target.name, "kernel": name, "tile": "x".join(map(str, tile)), "by": compiler} | counts

@@ -128,6 +128,11 @@ class Target(ABC):
         return False
 
     @property
+    def adds_float_pairs(self) -> bool:
+        """Whether one instruction adds two pairs of float32."""
+        return False
+
+    @property
     def moves_registers(self) -> bool:
         """Whether warps can give up registers to others."""
         return False

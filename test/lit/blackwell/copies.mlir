@@ -20,8 +20,7 @@ func.func @split_load_of_a_pair(%p: !tile.ptr {tile.divisor = 32}) {
     // CHECK: %[[LEADS:.*]] = arith.cmpi eq
     // CHECK-NEXT: scf.if %[[LEADS]]
     // CHECK-NEXT: tile.mbarrier_expect {{.*}} bytes %c4096_i32 {arrive}
-    // CHECK: %[[LEADER:.*]] = arith.andi %{{.*}}, %c-2_i32
-    // CHECK-NEXT: %[[REMOTE:.*]] = nvvm.mapa %{{.*}}, %[[LEADER]]
+    // CHECK: %[[REMOTE:.*]] = nvvm.mapa %{{.*}}, %c0_i32
     // CHECK-NEXT: %[[NUMBER:.*]] = llvm.ptrtoint %[[REMOTE]]
     // CHECK-NEXT: %[[FULL:.*]] = llvm.inttoptr %[[NUMBER]]
     // CHECK: nvvm.cp.async.bulk.tensor.shared.cluster.global {{.*}}, %[[FULL]], box[%c0_i32, %c0_i32] {group = #nvvm.cta_group<cta_2>}

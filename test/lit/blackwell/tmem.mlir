@@ -64,7 +64,7 @@ func.func @one_block(%n: i32) {
 
 // CHECK-LABEL: @pair(
 func.func @pair(%n: i32) {
-  tile.kernel "k" grid(%n) threads 128 attributes {cluster = array<i64: 2>, paired, tmem_columns = 32} {
+  tile.kernel "k" grid(%n) threads 128 attributes {cluster = array<i64: 4>, paired, tmem_columns = 32} {
     // CHECK: nvvm.tcgen05.alloc {{.*}} {group = #nvvm.cta_group<cta_2>}
     // CHECK-NEXT: nvvm.tcgen05.relinquish_alloc_permit {group = #nvvm.cta_group<cta_2>}
     // CHECK: tile.cluster_arrive

@@ -1,5 +1,6 @@
-"""The schedules that plain programs get on Blackwell: pairs, cluster launch control, and the correction role."""
+"""What plain programs get on Blackwell: pairs, cluster launch control, the correction role, and sums in pairs."""
 
+import re
 import runpy
 
 import pytest
@@ -302,3 +303,21 @@ def test_groups_with_block_scales_multiply_in_pairs(format):
             assert got.isnan().all()
         else:
             assert_product(got, rows, right.chunk(2)[group].T, "bfloat16")
+
+
+@pytest.mark.parametrize("shape", [(6, 1000), pytest.param((64, 128), marks=full)], ids=str)
+def test_a_sum_adds_two_elements_at_once(shape):
+    """The first shape leaves holes among a thread's slots."""
+
+    @T.prim_func
+    def sums(X: T.Tensor(shape), Y: T.Tensor(shape[:1])):
+        with T.Kernel(1, threads=32):
+            held, total = T.alloc_fragment(shape, "float32"), T.alloc_fragment(shape[:1], "float32")
+            T.copy(X, held)
+            T.reduce_sum(held, total, dim=1)
+            T.copy(total, Y)
+
+    kernel, X, Y = tilec.compile(sums, target="sm_100a"), integers(*shape, dtype=torch.float32), poisoned(shape[:1])
+    assert re.search(r"add\S*\.f32x2", kernel.asm["ptx"])
+    run_anywhere(kernel, X, Y, target="sm_100a")
+    assert_equal(Y, X.sum(1))

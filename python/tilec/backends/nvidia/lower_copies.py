@@ -95,7 +95,7 @@ def _bulk_copy(op: Op, target: Target) -> None:
                 tile.MbarrierExpectOp(op.barriers, op.index, size, arrive=get_attr(op, "arrive"))
         if pair:
             # MLIR 22's op wants the leader's barrier as an address of this block's shared memory.
-            remote = llvm.ptrtoint(parse_type("i32"), in_cluster(barrier, leader_rank()))
+            remote = llvm.ptrtoint(parse_type("i32"), in_cluster(barrier, leader_rank(op)))
             barrier = llvm.inttoptr(pointer_type("shared"), remote)
         for tensor_start, shared_start in transfer.starts:
             indices = tensor.at(tensor_start)[::-1]

@@ -185,7 +185,7 @@ class _Ring:
             rank = s.select(self.multicast, lane, tile.cluster_rank(parse_type("i32")))
             tile.MbarrierArriveOp(barriers, slot, frees, mask=s.compare("ult", lane, 2), block=rank, per_warp=True)
         else:
-            leader = leader_rank() if self._is_for_leader(op.name) else None
+            leader = leader_rank(op) if self._is_for_leader(op.name) else None
             tile.MbarrierArriveOp(barriers, slot, frees, block=leader, per_warp=not is_alone)
 
     def _signal(self, op: Op, has_arrived: bool) -> None:

@@ -90,6 +90,7 @@ from .tcgen05.lower import lower_tmem
 from .tcgen05.move_operands import move_operands
 from .tcgen05.pair_gemms import pair_gemms
 from .tcgen05.prepare import prepare_tmem
+from .tcgen05.unswitch_leader import unswitch_leader
 
 PASSES = (
     # Restructure, while ops are whole tiles.
@@ -165,6 +166,7 @@ PASSES = (
     lower_reductions,
     unroll_loops,
     # Convert to NVVM.
+    unswitch_leader,
     lower_gemms,
     peek_rings,
     select_multimem,

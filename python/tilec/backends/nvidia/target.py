@@ -201,6 +201,11 @@ class BlackwellTarget(NvidiaTarget):
     moves_nibbles = cancels_blocks = has_wide_accesses = True
     engines = Engines(matrix=4096, alu=128, special_function=16)
 
+    @property
+    def adds_float_pairs(self) -> bool:
+        # From sm_120 on, ptxas makes two instructions of `add.f32x2`.
+        return self.capability < 120
+
 
 # The capacities are the largest carve-outs of CUDA's `cuda_occupancy.h`, less the 1 KiB that the driver keeps from
 # sm_80 on. The versions are those of the PTX ISA's notes on `.target`.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from tilec.layout.layout import TileLayout
 from tilec.layout.reduction import Reduction, plan_reduction
 from tilec.target import Target
 from tilec.transforms.builders.positions import Placement, look_up, over_slots
+from tilec.transforms.math.by_lanes import from_lanes, lanes
 from tilec.transforms.passes import kernel_pass
 
 _CHAINS = 4
@@ -70,6 +72,26 @@ def _ranks(slots: Table) -> Table:
     return np.argsort(order) - np.searchsorted(slots[order], slots)
 
 
+def _comes_in_pairs(plan: Reduction) -> bool:
+    """Whether slots `2n` and `2n + 1` always go into one result, and each result takes several such pairs."""
+    return len(plan.slots) >= 4 * plan.partial.extent and np.array_equal(plan.slots[::2], plan.slots[1::2])
+
+
+def _sum_in_pairs(op: Op, plan: Reduction, term: Callable[[s.Int], ir.Value]) -> None:
+    """Adds up the even slots and the odd ones side by side, which halves the instructions."""
+    result, count = window_of(op.destination).buffer, plan.partial.extent
+    sums = control.allocate(kernel_of(op), "sums", BufferType((2 * count,), "f32", "local"))
+    with over_slots(count) as slot:
+        control.store(from_lanes([identity("add", "f32")] * 2), sums, [s.mul(slot, 2)])
+    with over_slots(len(plan.slots) // 2) as pair:
+        terms = from_lanes([term(s.add(s.mul(pair, 2), lane)) for lane in range(2)])
+        into = [s.mul(look_up(plan.slots[::2], [pair]), 2)]
+        control.store(s.combine("add", "f32", control.load(sums, into, 2), terms), sums, into)
+    with over_slots(count) as slot:
+        total = s.combine("add", "f32", *lanes(control.load(sums, [s.mul(slot, 2)], 2)))
+        tile.store_slot(total, result, s.value_of(slot))
+
+
 def _lower(op: Op, target: Target) -> None:
     source, result = window_of(op.source), window_of(op.destination).buffer
     layout, threads = layout_of(source.root).reshape(source.shape), current_threads(op)
@@ -85,11 +107,17 @@ def _lower(op: Op, target: Target) -> None:
     with over_slots(count * chains) as slot:
         tile.store_slot(nothing, partial, s.value_of(slot))
     placement = Placement(layout, s.thread_id(), np.array(threads))
-    with over_slots(layout.extent) as slot:
+
+    def term(slot: s.Int) -> ir.Value:
         value, is_element = tile.load_slot(type_, source.buffer, s.value_of(slot)), placement.element(slot)[1]
-        value = value if is_element is None else arith.select(is_element, value, nothing)
-        into = s.value_of(look_up(plan.slots * chains + _ranks(plan.slots) % chains, [slot]))
-        tile.store_slot(s.combine(combiner, element, tile.load_slot(type_, partial, into), value), partial, into)
+        return value if is_element is None else arith.select(is_element, value, nothing)
+
+    if target.adds_float_pairs and (combiner, element) == ("add", "f32") and _comes_in_pairs(plan):
+        _sum_in_pairs(op, plan, term)
+    else:
+        with over_slots(layout.extent) as slot:
+            value, into = term(slot), s.value_of(look_up(plan.slots * chains + _ranks(plan.slots) % chains, [slot]))
+            tile.store_slot(s.combine(combiner, element, tile.load_slot(type_, partial, into), value), partial, into)
     with over_slots(count) as slot:
         values = [tile.load_slot(type_, partial, s.value_of(s.add(s.mul(slot, chains), n))) for n in range(chains)]
         while len(values) > 1:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, nvvm, tile
 from tilec.ir import scalars as s
@@ -45,5 +47,7 @@ def is_leader() -> s.Int:
     return s.compare("eq", rank_in_pair(), 0)
 
 
-def leader_rank() -> ir.Value:
+def leader_rank(op: Op) -> ir.Value:
+    if math.prod(get_attr(kernel_of(op), "cluster", ())) == 2:
+        return s.constant(0)
     return s.value_of(s.bit_and(tile.cluster_rank(parse_type("i32")), -2))

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm
+from tilec.analysis.footprint import version_bytes
 from tilec.analysis.gemms import Operand
 from tilec.ir import scalars as s
 from tilec.ir.types import parse_type
+from tilec.ir.windows import window_of
 from tilec.layout import memory
 from tilec.layout.layout import TileLayout
+from tilec.transforms.builders.redirect import without_version
 
 from .. import ptx
 from ..padding import padded_width_of
@@ -29,8 +32,15 @@ class Descriptor:
     """A descriptor of what starts at one element of a buffer, from which those further on follow by adding."""
 
     def __init__(self, buffer: ir.Value, indices: Sequence[s.Int], width: int, leading: int, stride: int) -> None:
-        start = llvm.ptrtoint(parse_type("i32"), ptx.address(buffer, indices, unswizzled=True))
-        self._low = kept_in_place(s.add(s.shift_right(s.bit_and(start, 0x3FFFF), 4), leading >> 4 << 16))
+        # What does not depend on the ring's slot stays ahead of the loop.
+        window = window_of(buffer)
+        unversioned = buffer if window.version is None else without_version(buffer)
+        start = llvm.ptrtoint(parse_type("i32"), ptx.address(unversioned, indices, unswizzled=True))
+        low = s.add(s.shift_right(s.bit_and(start, 0x3FFFF), 4), leading >> 4 << 16)
+        if window.version is not None:
+            low = llvm.InlineAsmOp(parse_type("i32"), [low], "mov.b32 $0, $1;", "=r,r").result
+            low = s.add(low, s.mul(s.known(window.version), version_bytes(window.root) >> 4))
+        self._low = kept_in_place(low)
         self._high = s.constant(_SWIZZLE_MODES[width] << 61 | _VERSION | stride >> 4 << 32, "i64")
 
     def moved(self, distance: s.Int) -> ir.Value:

@@ -94,7 +94,7 @@ def _scale_copy(op: Op) -> None:
 
 def _commit(op: Op) -> None:
     with _on_issuer(op):
-        mask = s.resize(s.shift_left(3, leader_rank()), 16) if get_attr(op, "pair") else None
+        mask = s.resize(s.shift_left(3, leader_rank(op)), 16) if get_attr(op, "pair") else None
         nvvm.tcgen05_commit(ptx.address(op.barriers, [op.index]), multicast_mask=mask, group=cta_group(op))
 
 
