@@ -63,6 +63,11 @@ def is_enabled(op: Op, switch: str) -> bool:
     return switch not in get_attr(kernel, "disabled", ())
 
 
+def flushes_subnormals(kernel: Op) -> bool:
+    """Whether arithmetic may take subnormal numbers for zero."""
+    return bool(get_attr(kernel, "fast_math")) or not is_enabled(kernel, "subnormals")
+
+
 def rely_on(switch: str) -> None:
     """Says that one of a target's `costly_switches` has changed the code, so that compiling without it may help."""
     switches_relied_on.get(set()).add(switch)

@@ -30,3 +30,16 @@ func.func @decode_straight_to_half(%pA: !tile.ptr {tile.divisor = 16, tile.restr
   }
   return
 }
+
+// Fast math would flush a subnormal number, so none arises.
+// CHECK-LABEL: @decode_under_fast_math(
+func.func @decode_under_fast_math(%bits: i8) {
+  %c1 = arith.constant 1 : i32
+  tile.kernel "decode_under_fast_math" grid(%c1) threads 128 attributes {fast_math} {
+    // CHECK: arith.subf
+    // CHECK: arith.select
+    // CHECK-NOT: arith.mulf
+    %value = tile.decode %bits as f4E2M1FN : i8 to f32
+  }
+  return
+}

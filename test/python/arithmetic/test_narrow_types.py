@@ -36,7 +36,7 @@ def values_of(dtype):
     return codes.view(getattr(ml_dtypes, dtype)).astype(np.float32)
 
 
-def convert(given, source, result, target, width):
+def convert(given, source, result, target, width, **options):
     """Casts a tensor, `width` elements at a time. Narrow results come back as their codes."""
     count = len(given) * (2 if T.dtype(source).bits == 4 else 1)
 
@@ -46,7 +46,7 @@ def convert(given, source, result, target, width):
             for i in T.Parallel(1024, coalesced_width=width):
                 Y[block * 1024 + i] = X[block * 1024 + i]
 
-    kernel, bits = tilec.compile(cast, target=target), T.dtype(result).bits
+    kernel, bits = tilec.compile(cast, target=target, **options), T.dtype(result).bits
     output = poisoned(count // 2, "int8") if bits == 4 else poisoned(count, result)
     run(kernel, given, output)
     assert bool(re.search(r"cvt\S*e\dm\dx2", kernel.asm["ptx"])) == (target == "sm_90a")
@@ -68,6 +68,14 @@ def assert_same_floats(got, expected):
 def test_every_pattern_decodes(dtype, target, wide, width):
     values = torch.from_numpy(values_of(dtype))
     got = convert(stored(torch.arange(len(values)), dtype), dtype, wide, target, width)
+    assert_same_floats(got, values.to(got.dtype))
+
+
+@pytest.mark.parametrize("wide", ["float32", "float16", pytest.param("bfloat16", marks=full)])
+@pytest.mark.parametrize("dtype", ["float4_e2m1fn", *(pytest.param(name, marks=full) for name in FP8)])
+def test_subnormals_decode_under_fast_math(dtype, wide):
+    values, fast = torch.from_numpy(values_of(dtype)), {"tl.enable_fast_math": True}
+    got = convert(stored(torch.arange(len(values)), dtype), dtype, wide, "sm_80", 2, pass_configs=fast)
     assert_same_floats(got, values.to(got.dtype))
 
 

@@ -14,7 +14,7 @@ from tilec.ir import scalars as s
 from tilec.ir.structure import Op, replace, users, walk
 from tilec.ir.types import lanes_of, parse_type, scalar_name
 from tilec.target import Target
-from tilec.transforms.passes import kernel_pass
+from tilec.transforms.passes import flushes_subnormals, kernel_pass
 
 
 class Format(NamedTuple):
@@ -52,6 +52,7 @@ _POWERS_OF_TWO, _LOWEST_POWER = "f8E8M0FNU", 0x00400000
 @kernel_pass("tile-lower-narrow-floats")
 def lower_narrow_floats(kernel: Op, target: Target) -> None:
     """Lowers conversions of floats of 8 bits or fewer to integer arithmetic."""
+    flushes = flushes_subnormals(kernel)
     for op in walk(kernel, "tile.encode", "tile.decode"):
         name = str(op.format.value)
         with ir.InsertionPoint(op), op.location:
@@ -62,8 +63,8 @@ def lower_narrow_floats(kernel: Op, target: Target) -> None:
             elif name == _POWERS_OF_TWO:
                 replace(op, [_decode_power(op.value)])
             else:
-                _decode_directly(op, _NARROW[name])
-                replace(op, [_decode(op.value, _NARROW[name], "f32")])
+                _decode_directly(op, _NARROW[name], flushes)
+                replace(op, [_decode(op.value, _NARROW[name], "f32", flushes)])
 
 
 def _apply(name: str, a: ir.Value, b: ir.Value | float) -> ir.Value:
@@ -100,27 +101,38 @@ def _encode(bits: ir.Value, narrow: Format) -> ir.Value:
     return _unless(_apply("ori", code, sign), _test(magnitude, "ugt", _F32.largest + 1), narrow.nan)
 
 
-def _decode(code: ir.Value, narrow: Format, element: str) -> ir.Value:
+def _rebiased(moved: ir.Value, narrow: Format, element: str) -> ir.Value:
+    """The bits of a magnitude, with no subnormal number on the way."""
+    wide = _WIDE[element]
+    normal = _apply("addi", moved, wide.bias - narrow.bias << wide.mantissa)
+    subnormal = _apply("subf", _apply("mulf", _reinterpret(normal, element), 2.0), 2.0 ** (1 - narrow.bias))
+    return arith.select(_test(moved, "ult", 1 << wide.mantissa), _reinterpret(subnormal, scalar_name(moved)), normal)
+
+
+def _decode(code: ir.Value, narrow: Format, element: str, flushes: bool) -> ir.Value:
     wide = _WIDE[element]
     width, moved = wide.sign.bit_length(), wide.mantissa - narrow.mantissa
     code = arith.extui(parse_type(f"i{width}", lanes_of(code)), code)
     magnitude = _apply("andi", code, narrow.sign - 1)
     sign = _apply("shli", _apply("andi", code, narrow.sign), width - narrow.sign.bit_length())
-    bits = _apply("ori", _apply("shli", magnitude, moved), sign)
+    bits = _apply("shli", magnitude, moved)
+    bits = _apply("ori", _rebiased(bits, narrow, element) if flushes else bits, sign)
     if narrow.nan == narrow.sign:
         bits = _unless(bits, _test(code, "eq", narrow.nan), wide.nan)
     elif narrow.nan > narrow.largest:
         # With every exponent bit set, the mantissa tells infinity from NaN.
         bits = arith.select(_test(magnitude, "ugt", narrow.largest), _apply("ori", bits, wide.largest + 1), bits)
+    if flushes:
+        return _reinterpret(bits, element)
     # Subnormals line up with subnormals, so one exact product corrects the bias of every value.
     return _apply("mulf", _reinterpret(bits, element), 2.0 ** (wide.bias - narrow.bias))
 
 
-def _decode_directly(op: Op, narrow: Format) -> None:
+def _decode_directly(op: Op, narrow: Format, flushes: bool) -> None:
     """Where the result is narrowed at once, decodes to the 16-bit float, which chips multiply in pairs."""
     for user in users(op.result):
         if user.name == "arith.truncf" and narrow.exponent < _WIDE[scalar_name(user.result)].exponent:
-            replace(user, [_decode(op.value, narrow, scalar_name(user.result))])
+            replace(user, [_decode(op.value, narrow, scalar_name(user.result), flushes)])
 
 
 def _encode_power(bits: ir.Value) -> ir.Value:
