@@ -24,7 +24,7 @@ ATTENTION_BACKWARD = {
     64: _tiles((64, 128, 2, 256), (128, 128, 2, 256)),
     128: _tiles((64, 128, 2, 256)),
 }
-INT4_GEMM = [{"block_K": 512, "stages": 4}, {"block_K": 512, "stages": 6}]
+INT4_GEMM = [{"block_K": 512, "stages": 4}, {"block_K": 512, "stages": 4, "block_N": 128, "threads": 256}]
 ROWS = [{"threads": 128}, {"threads": 256}]
 FP8_CAST = [{"block_G": 32}, {"block_G": 64}]
 GQA_DECODE = [{"splits": 1}, {"splits": 2}]

@@ -28,6 +28,7 @@ def matmul_int4_weights(
     scales: T.Tensor((N, T.ceildiv(K, group)), dtype)
     Y = T.empty((M, N), dtype)
     assert K % 2 == 0 and block_K % group == 0, "a byte holds two weights, and a tile holds whole groups"
+    quarter = block_K // 4
 
     with T.Kernel(T.ceildiv(N, block_N), T.ceildiv(M, block_M), threads=threads) as (bx, by):
         X_tile = T.alloc_shared((block_M, block_K), dtype)
@@ -42,9 +43,11 @@ def matmul_int4_weights(
             T.copy(X[by * block_M, k * block_K], X_tile)
             # Weights are read once, so they should not push anything else out of the L2 cache.
             T.copy(W[bx * block_N, k * (block_K // 2)], packed, eviction_policy="evict_first")
-            # The second half is unpacked while the matrix unit multiplies by the first.
-            add_product(acc, X_tile, packed, row_scales, 0, block_K // 2, k * (block_K // group), group)
-            add_product(acc, X_tile, packed, row_scales, block_K // 2, block_K // 2, k * (block_K // group), group)
+            # Each quarter is unpacked while the matrix unit multiplies by the one before.
+            add_product(acc, X_tile, packed, row_scales, 0, quarter, k * (block_K // group), group)
+            add_product(acc, X_tile, packed, row_scales, quarter, quarter, k * (block_K // group), group)
+            add_product(acc, X_tile, packed, row_scales, 2 * quarter, quarter, k * (block_K // group), group)
+            add_product(acc, X_tile, packed, row_scales, 3 * quarter, quarter, k * (block_K // group), group)
         for n, m in T.Parallel(block_N, block_M):
             Y[by * block_M + m, bx * block_N + n] = acc[n, m]
     return Y

@@ -173,6 +173,13 @@ def releases(op: Op) -> bool:
     return get_attr(op, "order") in ("release", "acq_rel", "seq_cst")
 
 
+def orders_its_accesses(loop: Op) -> bool:
+    """Whether the loop waits or signals, so that no access may leave it."""
+    has_order = any("order" in access.op.attributes for access in accesses_in(loop))
+    fences = ("tile.copy_wait", "tile.fence", "tile.proxy_fence", "tile.warp_barrier")
+    return has_order or bool(walk(loop, *EXPLICIT_SYNC_OPS, *fences))
+
+
 def runs_once(op: Op) -> bool:
     """Whether `op` is foreign code that the threads which share an iteration must not all run."""
     return op.name in FOREIGN_OPS and "repeatable" not in op.attributes

@@ -67,6 +67,16 @@ class Lanes:
         form = self._form(value)
         return form.table.shape[self.dim] > 1 or form.run < self.limit
 
+    def table(self, value: ir.Value) -> Table | None:
+        """`value` in each iteration, if it depends on nothing else."""
+        form = self._form(value)
+        return None if form.divisor else form.table
+
+    def residues(self, value: ir.Value, modulus: int) -> Table | None:
+        """The same for its remainder by a power of two."""
+        form = self._form(value)
+        return None if form.divisor % modulus else form.table % modulus
+
     def access_width(self, access: Op, vector_bytes: int) -> int:
         """How many neighbouring iterations one instruction can serve, for a global, shared or local access."""
         return max(self.group_width(access, 1, vector_bytes), 1)

@@ -15,7 +15,7 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, tile
-from tilec.analysis.effects import EXPLICIT_SYNC_OPS, Access, accesses_in
+from tilec.analysis.effects import Access, accesses_in, orders_its_accesses
 from tilec.analysis.lanes import Lanes
 from tilec.analysis.uniformity import Uniformity
 from tilec.ir import control
@@ -56,7 +56,7 @@ def move_matrices(kernel: Op, target: Target) -> None:
     for loop in walk(kernel, "tile.parallel") if is_enabled(kernel, "matrix_moves") else ():
         accesses = accesses_in(loop, "shared")
         moves = [move for access in accesses if (move := _plan(access, accesses, loop, target))]
-        if not moves or _orders_its_accesses(loop):
+        if not moves or orders_its_accesses(loop):
             continue
         # Both instructions need whole warps, and some threads may have returned.
         uniformity = uniformity or Uniformity(kernel)
@@ -64,13 +64,6 @@ def move_matrices(kernel: Op, target: Target) -> None:
             for move in moves:
                 with move.access.location:
                     _rewrite(move, loop)
-
-
-def _orders_its_accesses(loop: Op) -> bool:
-    """Whether the loop waits or signals, so that no access may leave it."""
-    has_order = any("order" in access.op.attributes for access in accesses_in(loop))
-    fences = ("tile.copy_wait", "tile.fence", "tile.proxy_fence", "tile.warp_barrier")
-    return has_order or bool(walk(loop, *EXPLICIT_SYNC_OPS, *fences))
 
 
 def _plan(access: Access, beside: list[Access], loop: Op, target: Target) -> _Move | None:

@@ -80,6 +80,7 @@ from .lower_threads import lower_threads
 from .lower_warps import lower_warps
 from .math.lower_math import lower_math
 from .math.lower_narrow_types import lower_narrow_types
+from .math.unpack_fields import unpack_fields
 from .move_matrices import move_matrices
 from .outline import outline_kernels
 from .select_multimem import select_multimem
@@ -159,6 +160,7 @@ PASSES = (
     allocate_tmem,
     transpose_bytes,
     move_matrices,
+    unpack_fields,
     # Lower tile ops to the code of one thread.
     guard_bounds,
     lower_parallel,

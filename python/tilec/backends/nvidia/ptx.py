@@ -72,6 +72,12 @@ def store_matrices(row: ir.Value, registers: Sequence[ir.Value], transposed: boo
     nvvm.stmatrix(row, list(registers), *_matrix_form(transposed))
 
 
+def permute(a: s.Int, b: s.Int, selector: s.Int) -> ir.Value:
+    """`prmt`. Each of the selector's four digits picks one of the eight bytes, those of `a` first."""
+    mode = ir.Attribute.parse("#nvvm.permute_mode<default>")
+    return s.create("nvvm.prmt", parse_type("i32"), *map(s.value_of, (a, b, selector)), mode=mode)
+
+
 def warp_index(op: Op) -> ir.Value:
     """This thread's warp, built at the top of the kernel that is or holds `op`."""
     kernel = kernel_of(op)

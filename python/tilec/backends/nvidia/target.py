@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 JETSONS = (72, 87, 101, 110)
 # The latest version of PTX that CUDA 12 knows.
 _CUDA_12_PTX = (8, 8)
+# The capability from which the chip converts each format.
+_CONVERTED = {"f8E4M3FN": 89, "f8E5M2": 89, "f4E2M1FN": 100}
 _REGISTER_FILE = 65536
 # Reloading this many bytes costs less than computing every invariant again in each trip.
 _BEARABLE_SPILLS = 128
@@ -50,6 +52,11 @@ _PROBES = Probes(
     write="{ .reg .pred p; .reg .b32 r; .reg .b64 a; and.b32 r, %0, %2; setp.ne.u32 p, r, 0; "
     "mad.wide.u32 a, %0, 16, %3; @p st.global.v4.b32 [a], {%4, %5, %6, %7}; @p add.u32 %0, %0, 1; }",
 )
+
+
+def converts(target: Target, format_: str) -> bool:
+    """Whether the chip has instructions that convert a narrow float."""
+    return format_ in _CONVERTED and target.capability >= _CONVERTED[format_]
 
 
 def registers_at_entry(threads: int, blocks: int) -> int:

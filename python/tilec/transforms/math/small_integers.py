@@ -30,7 +30,7 @@ class Conversion(NamedTuple):
     element: str
 
 
-def _shifted(value: ir.Value) -> tuple[ir.Value, int]:
+def split_shift(value: ir.Value) -> tuple[ir.Value, int]:
     """Splits off a whole constant, such as a zero point."""
     op = definer(value)
     constant = definer(op.rhs) if op is not None and op.name in ("arith.addf", "arith.subf") else None
@@ -44,7 +44,7 @@ def find_conversion(value: ir.Value, integers: Integers) -> Conversion | None:
     """How to get `value` through the mantissa, if every step of that is exact."""
     if (element := str(value.type)) not in _COUNTING:
         return None
-    converted, shift = _shifted(value)
+    converted, shift = split_shift(value)
     op, base = definer(converted), _COUNTING[element][0]
     if op is None or op.name not in ("arith.sitofp", "arith.uitofp"):
         return None

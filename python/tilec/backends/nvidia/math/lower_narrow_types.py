@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import math
-
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm, nvvm, vector
 from tilec.ir import scalars as s
-from tilec.ir.attributes import get_attr
 from tilec.ir.structure import Op, replace, walk
 from tilec.ir.types import bits_of, lanes_of, parse_type, scalar_name
 from tilec.target import Target
 from tilec.transforms.math.by_lanes import from_lanes, lanes
-from tilec.transforms.passes import is_enabled, kernel_pass
+from tilec.transforms.passes import flushes_subnormals, kernel_pass
 
-# The capability from which the chip converts each format.
-_CONVERTED = {"f8E4M3FN": 89, "f8E5M2": 89, "f4E2M1FN": 100}
+from ..target import converts
+
 _BITS_OF_1024 = 0x6400
 
 
@@ -23,15 +20,14 @@ _BITS_OF_1024 = 0x6400
 def lower_narrow_types(kernel: Op, target: Target) -> None:
     """Lowers dot products of bytes to dp4a, and conversions of bytes to the fastest form that the chip has."""
     for op in walk(kernel, *_LOWERINGS):
-        if op.name == "tile.dot" or target.capability >= _CONVERTED.get(str(op.format.value), math.inf):
+        if op.name == "tile.dot" or converts(target, str(op.format.value)):
             with ir.InsertionPoint(op), op.location:
                 replace(op, [from_lanes(_LOWERINGS[op.name](op)[: lanes_of(op.result)])])
     for op in walk(kernel, "arith.sitofp", "arith.uitofp"):
         if (scalar_name(op.operands[0]), scalar_name(op.result)) == ("i8", "f16") and lanes_of(op.result) > 1:
             with ir.InsertionPoint(op), op.location:
                 replace(op, [_bytes_to_halves(op.operands[0], op.name == "arith.sitofp")])
-    flushes = get_attr(kernel, "fast_math") or not is_enabled(kernel, "subnormals")
-    for op in walk(kernel, "arith.extf") if flushes else ():
+    for op in walk(kernel, "arith.extf") if flushes_subnormals(kernel) else ():
         if (scalar_name(op.operands[0]), scalar_name(op.result)) == ("bf16", "f32"):
             with ir.InsertionPoint(op), op.location:
                 replace(op, [_widen_by_shift(op.operands[0])])
