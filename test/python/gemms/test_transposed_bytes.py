@@ -55,6 +55,9 @@ def check(M, N, K, disabled=(), **options):
         pytest.param({"stages": 1}, marks=full),
         pytest.param({"tile": (128, 256, 128), "threads": 256, "stages": 4}, marks=full),
         pytest.param({"tile": (64, 144, 32)}, marks=full),
+        pytest.param({"tile": (64, 128, 192), "stages": 2}, marks=full),
+        pytest.param({"disabled": ["unrolled_transposition"]}, marks=full),
+        pytest.param({"disabled": ["spread_transposition"]}, marks=full),
         pytest.param({"disabled": ["warp_specialization"]}, marks=full),
     ],
     ids=str,
@@ -107,7 +110,7 @@ def test_an_operand_is_transposed_once_ahead_of_the_loop_that_keeps_it():
     kernel, C = tilec.compile(program, target="sm_90a"), poisoned((256, 32), "int32")
     run(kernel, A := random((256, 64), "int8"), B := random((64, 32), "int8"), C)
     assert_equal(C, A.long() @ B.long())
-    assert kernel.asm["nvvm"].count("nvvm.ldmatrix") == 2
+    assert kernel.asm["nvvm"].count("nvvm.ldmatrix") == 1
 
 
 @pytest.mark.parametrize("source", ["moves", "another block"])

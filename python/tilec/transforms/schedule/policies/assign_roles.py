@@ -4,7 +4,7 @@
 |---|---|
 | A copy that the copy engine does | In a producer role |
 | A loop that only moves elements, beside a warpgroup's gemm | On all threads of that role |
-| A loop that transposes such a copy for a gemm | In a role of two warps, beside the producer |
+| A loop that transposes such a copy for a gemm | In a role of the three warps that the producer leaves idle |
 | Any other loop | On the threads that use it, `num_stages - 1` stages early |
 
 On the threads that use it a load needs a barrier in every trip, and no gemm stays in flight across that.
@@ -85,7 +85,8 @@ def _transposed(live: LiveRange, graph: Graph) -> Op | None:
 
 
 def _give_to_transposer(chosen: dict[Op, list[LiveRange]], schedule: Schedule, target: Target) -> None:
-    graph, threads = schedule.graph, target.role_size // 2
+    graph, idle = schedule.graph, target.role_size - target.warp_size
+    threads = idle if is_enabled(graph.kernel, "spread_transposition") else target.role_size // 2
     singles = {root: ranges[0] for root, ranges in chosen.items() if len(ranges) == 1}
     found = {root: to for root, live in singles.items() if (to := _transposed(live, graph))}
     if not found or schedule.roles[-1].threads > 1 or not _has_warpgroup_gemm(graph.kernel, target):
