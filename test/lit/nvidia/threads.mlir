@@ -87,6 +87,30 @@ func.func @register_budgets() {
   return
 }
 
+// CHECK-LABEL: @a_producer_s_warp_waits_for_its_elected_lane(
+func.func @a_producer_s_warp_waits_for_its_elected_lane(%parity: i32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  tile.kernel "waits" grid(%c1) threads 256 {
+    %bars = tile.alloc "bars" {arrivals = array<i64: 1, 1>} : !tile.buffer<2xi64, mbarrier>
+    tile.threads 128 to 256 attributes {tile.producer} {
+      // CHECK: tile.mbarrier_wait
+      // CHECK-NEXT: nvvm.elect.sync
+      // CHECK-NEXT: scf.if
+      // CHECK-NEXT: tile.mbarrier_arrive
+      // CHECK-NEXT: tile.mbarrier_wait
+      tile.elected {
+        tile.mbarrier_wait %bars[%c0] parity %parity : !tile.buffer<2xi64, mbarrier>
+        tile.mbarrier_arrive %bars[%c1] : !tile.buffer<2xi64, mbarrier>
+        tile.mbarrier_wait %bars[%c1] parity %parity : !tile.buffer<2xi64, mbarrier>
+      }
+    }
+  }
+  return
+}
+
+// -----
+
 // CHECK-LABEL: @elected(
 func.func @elected(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) {
   %c0 = arith.constant 0 : i32

@@ -43,6 +43,35 @@ func.func @gathers(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}, %pR: !tile
       tile.gemm %a, %a into %c {instruction = "wgmma"} : !tile, !tile into !sums
     } {tile.num_stages = 2}
   }
+  // A release to the copy engine needs a proxy fence too, so it follows the one after the wait for the moves.
+  // ROLES-LABEL: tile.kernel "one_fence"
+  // ROLES: tile.threads 0 to 128
+  // ROLES: tile.mbarrier_wait
+  // ROLES: tile.parallel
+  // ROLES-NOT: tile.mbarrier_arrive
+  // ROLES: tile.mbarrier_wait
+  // ROLES-NEXT: tile.proxy_fence
+  // ROLES: tile.mbarrier_arrive
+  // ROLES: tile.gemm
+  tile.kernel "one_fence" grid(%c1) threads 128 {
+    %a = tile.alloc "a" {layout = #swizzled} : !tile
+    %b = tile.alloc "b" {layout = #swizzled} : !tile
+    %c = tile.alloc "c" : !sums
+    scf.for %k = %c0 to %n step %c1 : i32 {
+      tile.copy %A to %b {instruction = "tma"} : !tensor to !tile
+      tile.parallel (%i, %j) in [64, 64] {
+        %row = tile.load %R[%i] : !rows -> i32
+        %value = tile.load %A[%row, %j] : !tensor -> f16
+        tile.store %value, %a[%i, %j] : f16 -> !tile
+      }
+      tile.parallel (%i, %j) in [64, 64] {
+        %half = tile.load %b[%i, %j] : !tile -> f16
+        %start = arith.extf %half : f16 to f32
+        tile.store %start, %c[%i, %j] : f32 -> !sums
+      }
+      tile.gemm %a, %a into %c {instruction = "wgmma"} : !tile, !tile into !sums
+    } {tile.num_stages = 2}
+  }
   // One that computes stays on the program's threads, a stage early.
   // CHECK: tile.kernel "computed" {{.*}} threads 128 {
   // CHECK: tile.parallel {{.*}}#tile.place<stage = -1, order = 0>

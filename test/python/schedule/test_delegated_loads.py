@@ -1,8 +1,11 @@
 """Loads that TMA cannot do run on the producer's threads, and give the answer of the serial loop."""
 
+import functools
+
 import pytest
 import torch
 
+import attention_gathered
 import tilec
 import tilec.language as T
 from harness import random, run
@@ -122,3 +125,18 @@ def test_a_gather_beside_a_bulk_ring_of_its_own_in_a_rotated_loop():
     Rows = torch.randint(TABLE, (steps, ROWS), dtype=torch.int32)
     expected = (X.float() @ W.flatten(0, 1).float().T).relu() @ V[Rows.flatten()].float()
     assert torch.equal(run(kernel, X, W, V, Rows), expected)
+
+
+@pytest.mark.full
+def test_one_fence_serves_a_release_of_indices_and_the_wait_for_a_gather():
+    fences = []
+
+    def launch(function, *args, disabled):
+        configs = {**function.settings.pass_configs, "tilec.disable": disabled}
+        kernel = tilec.compile(function.get_tir(*args), target="sm_90a", pass_configs=configs)
+        fences.append(kernel.asm["ptx"].count("fence.proxy.async"))
+        return run(kernel, *args)
+
+    for disabled in ([], ["shared_fences", "warp_waits"]):
+        attention_gathered.check(functools.partial(launch, disabled=disabled), counts=(512, 1, 130))
+    assert fences[0] < fences[1]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Hashable
+from itertools import takewhile
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import nvvm, scf, tile
@@ -12,11 +13,13 @@ from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.diagnostics import PassError
+from tilec.ir.effects import is_pure
 from tilec.ir.foreign import BLOCK_BARRIER, foreign_text
+from tilec.ir.schedules import in_producer
 from tilec.ir.structure import Op, body_of, current_threads, move_into, replace, statements, walk
 from tilec.ir.types import parse_type
 from tilec.target import Target
-from tilec.transforms.passes import kernel_pass
+from tilec.transforms.passes import is_enabled, kernel_pass
 
 from . import ptx
 from .ptx import WARP
@@ -34,6 +37,16 @@ def _lanes_of(threads: range) -> ir.Value | None:
 
 def _is_whole_warps(threads: range) -> bool:
     return threads.start % WARP == 0 == threads.stop % WARP
+
+
+def _leading_waits(elected: Op) -> list[Op]:
+    """The waits with which an elected thread starts, and what they need. Its whole warp can make them.
+
+    If one lane spins alone, ptxas takes the warp to be divergent from then on, and keeps nothing in uniform registers.
+    No lane can miss a phase, since the election holds the elected one back until all have passed.
+    """
+    ops = list(takewhile(lambda op: is_pure(op) or op.name == "tile.mbarrier_wait", statements(body_of(elected))))
+    return ops[: max((count for count, op in enumerate(ops, 1) if not is_pure(op)), default=0)]
 
 
 class _Threads:
@@ -112,6 +125,8 @@ class _Threads:
         whole = _is_whole_warps(threads)
         # ptxas knows that `elect.sync` leaves one lane, and then issues copies from uniform registers.
         with control.when(self.is_in(threads[:WARP] if whole else threads[:1])):
+            if whole and len(threads) > WARP and in_producer(op) and is_enabled(op, "warp_waits"):
+                move_into(ir.InsertionPoint.current.block, _leading_waits(op))
             branch = scf.IfOp(nvvm.elect_sync(parse_type("i1")) if whole else s.constant(1, "i1"))
             scf.YieldOp([], ip=ir.InsertionPoint(branch.then_block))
         move_into(branch.then_block, statements(body_of(op)))

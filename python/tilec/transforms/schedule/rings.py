@@ -11,6 +11,7 @@ from tilec.analysis.live_ranges import LiveRange
 from tilec.ir.attributes import get_attr
 from tilec.ir.structure import Op, statement_in
 from tilec.ir.windows import scope_of
+from tilec.transforms.passes import is_enabled
 
 from .graph import Node, overwrites_itself
 from .pipelines import ACQUIRE, COMMIT, COMPLETE_AFTER, RELEASE, WAIT, Completion, Handoff, Pipeline, Turn
@@ -154,6 +155,28 @@ def _joined(ring: Pipeline, single: Pipeline) -> Pipeline:
     return Pipeline(ring.kind, ring.roots + single.roots, ring.depth, handoffs)
 
 
+def _share_fences(rings: list[Pipeline], schedule: Schedule) -> None:
+    """Threads fence what they have read before they release it to the copy engine, and fence again after a wait for
+    moves. Where such a wait comes next, the release follows it, and one fence serves both."""
+    handoffs = [each for ring in rings if ring.kind == "ring" for each in ring.handoffs]
+    copied, moved = (
+        [each for each in handoffs if each.producer.agent.engine == COPY and name in _names(each.producer)]
+        for name in ("tile.copy", "tile.store")
+    )
+    for first, second in itertools.product(copied, moved):
+        for read, awaited in itertools.product(first.consumers, second.consumers):
+            is_next = first.block == second.block and read.end.stage == awaited.start.stage and read.end < awaited.start
+            if is_next and read.agent.role == awaited.agent.role and _names(read) == {"tile.load"}:
+                nodes = schedule.graph.scope_of(first.block).nodes
+                orders = [schedule.times[node].order for node in nodes if schedule.role_of(node) == read.agent.role]
+                if not any(read.end.order < order < awaited.start.order for order in orders):
+                    read.end = awaited.start.plus(1 / 128)
+
+
+def _names(turn: Turn) -> set[str]:
+    return {use.op.name for use in turn.uses}
+
+
 def timed_rings(
     singles: list[Pipeline], schedule: Schedule, completions: Mapping[Node, Completion], may_join: bool
 ) -> list[Pipeline]:
@@ -177,4 +200,6 @@ def timed_rings(
             if ring.kind == "groups" and is_ahead:
                 # The barrier that follows the wait then also frees the slot that this step refills.
                 wait.start = Time(wait.start.stage, -1)
+    if may_join and is_enabled(schedule.graph.kernel, "shared_fences"):
+        _share_fences(rings, schedule)
     return sorted(rings, key=lambda ring: order.index(ring.roots[0]))
