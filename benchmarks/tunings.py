@@ -7,18 +7,17 @@ def _tiles(*rows, names=("block_M", "block_N", "stages", "threads", "block_K")):
 
 LARGE_GEMM = _tiles((128, 256, 4, 256), (128, 192, 4, 256))
 THIN_GEMM = _tiles((128, 128, 6, 256), (64, 64, 6, 128, 128))
-ANY_GEMM = [*LARGE_GEMM, *THIN_GEMM, *_tiles((192, 192, 4, 384), (192, 96, 5, 384), (128, 64, 6, 128))]
 GROUPED_GEMM = _tiles((128, 256, 4, 256), (128, 128, 4, 128))
-BLOCKWISE_GEMM = _tiles((128, 256, 4, 256), (128, 128, 6, 256), (128, 64, 6, 256))
+BLOCKWISE_GEMM = _tiles((128, 256, 4, 256), (128, 256, 3, 256), (128, 128, 6, 256))
 FP8_GEMM = _tiles((128, 256, 4, 256), (128, 192, 5, 256))
-FUSED_GEMM = _tiles((128, 256, 4, 256), (128, 256, 3, 256), (128, 128, 4, 128))
+FUSED_GEMM = _tiles((128, 256, 4, 256), (128, 256, 3, 256), (128, 128, 5, 128))
 FP8_ATTENTION = _tiles((128, 128, 2, 256), (128, 192, 2, 256))
 # By head size.
 ATTENTION = {
     64: _tiles((192, 128, 2, 384), (128, 128, 2, 256), (64, 128, 2, 128)),
-    96: _tiles((192, 96, 2, 384), (128, 128, 2, 256), (128, 176, 2, 256)),
+    96: _tiles((192, 96, 2, 384), (192, 144, 2, 384)),
     128: _tiles((128, 128, 2, 256)),
-    256: _tiles((128, 80, 2, 256), (128, 64, 2, 256)),
+    256: _tiles((128, 80, 2, 256)),
 }
 ATTENTION_BACKWARD = {
     64: _tiles((64, 128, 2, 256), (128, 128, 2, 256)),
@@ -29,3 +28,11 @@ ROWS = [{"threads": 128}, {"threads": 256}]
 FP8_CAST = [{"block_G": 32}, {"block_G": 64}]
 GQA_DECODE = [{"splits": 1}, {"splits": 2}]
 MLA_DECODE = [{"splits": 4}, {"splits": 8, "block_N": 32}]
+
+
+def any_gemm(M, N):
+    """Large tiles for a large product, small ones for a small or thin one, and both in between."""
+    small = _tiles((64, 32, 8, 128, 128), (64, 64, 6, 128, 128), (64, 128, 4, 128, 128), (128, 64, 6, 128))
+    large = _tiles((192, 192, 4, 384), (192, 128, 5, 384), (256, 160, 4, 256), (128, 224, 4, 256), (192, 96, 5, 384))
+    either = [*LARGE_GEMM, THIN_GEMM[0]]
+    return either + small * (M * N <= 1 << 21 or M <= 128) + large * (M * N >= 1 << 19 and M > 128)

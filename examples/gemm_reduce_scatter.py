@@ -1,4 +1,4 @@
-"""GEMM and reduce-scatter in one kernel: each tile goes to its owner by TMA, while the next one is multiplied."""
+"""GEMM and reduce-scatter in one kernel: a tile's sum goes round the ranks by TMA, while the next is multiplied."""
 
 import torch
 
@@ -11,21 +11,25 @@ from tilec import distributed
 
 @tilec.jit
 def matmul_reduce_scatter(
-    A, B, Partials, Arrived, Calls, ranks, dtype=T.float16, block_M=128, block_N=256, block_K=64, stages=4, threads=256
+    A, B, Partials, Arrived, Calls, ranks, dtype=T.float16, block_M=128, block_N=128, block_K=64, stages=6, threads=128
 ):
-    """On rank r, C = the sum over all ranks of A[r] @ B. Each rank has its own part of K."""
+    """On rank r, C = the sum over all ranks of A[r] @ B. Each rank has its own part of K.
+
+    With tiles this small two teams of threads take turns, so one's waits and stores run under the other's gemms.
+    """
     M, N, K = T.const("M, N, K")
     columns, rows = T.ceildiv(N, block_N), T.ceildiv(M, block_M)
     A: T.Tensor((ranks, M, K), dtype)
     B: T.Tensor((K, N), dtype)
     Partials: T.SymmetricTensor((ranks - 1, M, N), dtype, ranks=ranks)
-    Arrived: T.SymmetricTensor((rows, columns), T.int32, ranks=ranks)
+    Arrived: T.SymmetricTensor((ranks - 1, rows, columns), T.int32, ranks=ranks)
     Calls: T.SymmetricTensor((ranks,), T.int32, ranks=ranks)
     C = T.empty((M, N), dtype)
     rank = T.get_rank()
 
     # Every rank counts this rank's calls. That tells them that Partials is free again, and no flag is ever cleared.
     with T.Kernel(1, threads=32):
+        T.pdl_trigger()
         T.signal(Calls[:, rank])
 
     # Layers start in order. Each rank begins with the next one's rows, and ends with its own.
@@ -41,23 +45,27 @@ def matmul_reduce_scatter(
             T.copy(A[owner, by * block_M, k * block_K], A_tile)
             T.copy(B[k * block_K, bx * block_N], B_tile)
             T.gemm(A_tile, B_tile, acc)
+        # The launch before this one touches only Calls.
+        T.pdl_sync()
+        # A sum skips a rank, which gives it a whole step to arrive and halves its roundings. The owner gets two.
+        for earlier in range(T.max(step - 2, 0), T.if_then_else(step < ranks - 1, step - 1, step)):
+            T.wait(Arrived[rank, earlier, by, bx], Calls[rank, rank])
+            for i, j in T.Parallel(block_M, block_N):
+                acc[i, j] += Partials[rank, earlier, by * block_M + i, bx * block_N + j]
         if step < ranks - 1:
-            T.wait(Calls[rank, owner], Calls[rank, rank])
-            T.copy(acc, Partials[owner, step, by * block_M, bx * block_N])
-            T.signal(Arrived[owner, by, bx])
+            successor = (rank + ranks - T.min(2, ranks - 1 - step)) % ranks
+            T.wait(Calls[rank, successor], Calls[rank, rank])
+            T.copy(acc, Partials[successor, step, by * block_M, bx * block_N])
+            T.signal(Arrived[successor, step, by, bx])
         else:
-            T.wait(Arrived[rank, by, bx], Calls[rank, rank] * (ranks - 1))
-            for part in range(ranks - 1):
-                for i, j in T.Parallel(block_M, block_N):
-                    acc[i, j] += Partials[rank, part, by * block_M + i, bx * block_N + j]
             T.copy(acc, C[by * block_M, bx * block_N])
     return C
 
 
-def buffers(M, N, dtype=torch.float16, block_M=128, block_N=256):
+def buffers(M, N, dtype=torch.float16, block_M=128, block_N=128):
     """Partials, Arrived and Calls, which serve any number of calls."""
     ranks, tiles = distributed.get_world_size(), (tilec.cdiv(M, block_M), tilec.cdiv(N, block_N))
-    flags = [distributed.zeros(shape, torch.int32) for shape in (tiles, ranks)]
+    flags = [distributed.zeros(shape, torch.int32) for shape in ((ranks - 1, *tiles), ranks)]
     return distributed.empty((ranks - 1, M, N), dtype), *flags
 
 

@@ -49,12 +49,12 @@ def _with_flags_set(M, N, K, ranks=_RANKS_ON_ONE_GPU):
     Gathered, Partials = (_as_rank_0(_random(ranks, *shape)) for shape in ((ranks, rows, K), (ranks - 1, rows, N)))
     A, product = Gathered.clone(), Gathered.float() @ B.float()
     gathering = Gathered, _flags(ranks, ranks, rows // 256), _calls(ranks), ranks
-    scattering = Partials, _flags(ranks, rows // 128, N // 256), _calls(ranks), ranks
+    scattering = Partials, _flags(ranks, ranks - 1, rows // 128, N // 128), _calls(ranks), ranks
     fused = {
         "all-gather GEMM": (lambda: all_gather_gemm.all_gather_matmul(A[0], B, *gathering, senders=0), product),
         "GEMM reduce-scatter": (
             lambda: gemm_reduce_scatter.matmul_reduce_scatter(A, B, *scattering),
-            product[0] + Partials.float().sum(0),
+            product[0] + Partials[-2:].float().sum(0),
         ),
     }
     for name, (function, expected) in fused.items():
@@ -62,7 +62,7 @@ def _with_flags_set(M, N, K, ranks=_RANKS_ON_ONE_GPU):
         if error := mismatch(function(), expected, _TOLERANCE):
             yield {**row, "error": error}
             continue
-        seconds = device_seconds({"fused": function, "plain": lambda: gemm.matmul(A.view(M, K), B)})
+        seconds = device_seconds({"fused": function, "plain": lambda: gemm.matmul(A.view(M, K), B)}, rounds=100)
         yield {
             **row,
             "TFLOPS": 2 * M * N * K / seconds["fused"] / 1e12,

@@ -98,7 +98,7 @@ def _grouped_blockwise(groups, M, N, K):
         "gemm_fp8_blockwise.grouped_blockwise",
         [*_scaled_shapes(M, groups * N, K), ((M,), INDEX)],
         {"N": N},
-        tunings.BLOCKWISE_GEMM[:2],
+        tunings.BLOCKWISE_GEMM,
         peers,
         expected,
         _ROUNDING,
@@ -128,7 +128,7 @@ def _masked_blockwise(groups, rows, N, K):
         "gemm_fp8_blockwise.masked_blockwise",
         [*_scaled_shapes(groups * rows, groups * N, K), ((groups,), INDEX)],
         {},
-        tunings.BLOCKWISE_GEMM[:2],
+        tunings.BLOCKWISE_GEMM,
         peers,
         expected,
         _ROUNDING,
@@ -201,7 +201,7 @@ def gemm(M, N, K):
         "gemm.matmul",
         [((M, K), torch.float16), ((K, N), torch.float16)],
         {},
-        tunings.ANY_GEMM,
+        tunings.any_gemm(M, N),
         lambda A, B: {"cuBLAS": functools.partial(torch.matmul, A, B)},
         lambda A, B: A.float() @ B.float(),
         torch.finfo(torch.float16).eps,
@@ -210,7 +210,7 @@ def gemm(M, N, K):
 
 
 def contests():
-    heads = [*((dim, 8192) for dim in (64, 96, 128, 256)), (128, 1024)]
+    heads = itertools.product((64, 96, 128, 256), (1024, 4096, 16384))
     scaled = [(4096, 7168, 16384), (4096, 4096, 7168), (4096, 7168, 2048), (128, 7168, 16384)]
     groups = [(8, 8192, 4096, 4096), (128, 65536, 1536, 2048), (128, 65536, 2048, 768)]
     odd = [(1536, 1536, 4096), (4100, 4104, 4096), (512, 512, 32768), (1024, 1024, 16384), (16, 4096, 4096)]

@@ -53,6 +53,7 @@ SWITCHES = {
     "peeking": "a loop testing for its next trip's tiles under this trip's last gemm",
     "ping_pong": "warpgroups taking turns at the matrix unit",
     "mask_skipping": "masks, and the conditions of stores, being skipped on tiles where they are all true",
+    "trip_versions": "the trips that need no mask having a loop of their own",
     "flat_branches": "short branches on registers becoming selections",
     "block_balancing": "blocks of uneven length starting longest first",
     "fast_unpacking": "small integers becoming 16-bit floats two at a time, through the mantissa",

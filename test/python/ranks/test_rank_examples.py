@@ -68,10 +68,12 @@ def test_the_fused_gemms_keep_the_plain_ones_schedule(target, monkeypatch):
         assert "resident_blocks" in str(launch.grid) or "try_cancel" in ptx
         return launch.threads, launch.cluster, rings, counts
 
+    tiling = {"block_N": 128, "stages": 6, "threads": 256}
     plain = large("gemm", "matmul", target, monkeypatch, M=8192)
     gather = large("all_gather_gemm", "all_gather_matmul", target, monkeypatch, M=1024, ranks=8)
-    scatter = large("gemm_reduce_scatter", "matmul_reduce_scatter", target, monkeypatch, M=1024, ranks=8)
-    assert outline(plain) == outline(gather) == outline(scatter)
+    scatter = large("gemm_reduce_scatter", "matmul_reduce_scatter", target, monkeypatch, M=1024, ranks=8, **tiling)
+    assert outline(plain) == outline(gather)
+    assert outline(large("gemm", "matmul", target, monkeypatch, M=8192, **tiling)) == outline(scatter)
     # No load of the reduce-scatter needs a flag, and its tiles go to their owner by TMA.
     assert "ld.acquire.sys" not in roles_of(scatter.asm["ptx"])[0]
     assert "tensor.4d.global.shared" in scatter.asm["ptx"]

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import attention
+import attention_window
 import gemm
 import tilec
 import tilec.language as T
@@ -186,6 +187,21 @@ def test_warpgroups_that_take_turns_meet_ahead_of_the_loop_for_a_tile_that_they_
     X, W, V = (random((rows, WIDTH), "int32").remainder(5).sub(2).float() for rows in (ROWS, 4 * ROWS, ROWS))
     assert "bar.arrive" in kernel.asm["ptx"].replace("barrier.", "bar.").replace(".cta", "")
     assert torch.equal(run(kernel, X.half(), W.half(), V.half()), (X @ W.T).relu() / 64 @ -V.repeat(4, 1))
+
+
+@pytest.mark.parametrize("example", [attention, attention_window])
+def test_the_trips_without_a_mask_have_a_loop_of_their_own(example):
+    def running(function, *arguments, **options):
+        program = function.get_tir(*arguments, **options)
+        kernel, plain = (
+            tilec.compile(program, target="sm_90a", pass_configs=attention.FAST_MATH | {"tilec.disable": off})
+            for off in ([], ["trip_versions"])
+        )
+        assert kernel.asm["ptx"].count("wgmma.commit") == plain.asm["ptx"].count("wgmma.commit") + 2
+        return run(kernel, *arguments[:3])
+
+    sizes = {"q_len": 130, "kv_len": 640} if example is attention else {"length": 640, "window": 400}
+    example.check(running, heads=2, **sizes)
 
 
 def test_queries_arrive_under_the_tile_before():

@@ -70,6 +70,7 @@ from .gemm.lower_gemms import lower_gemms
 from .gemm.peek_rings import peek_rings
 from .gemm.settle_gemms import settle_gemms
 from .gemm.transpose_bytes import transpose_bytes
+from .gemm.version_trips import version_trips
 from .lower_atomics import lower_atomics
 from .lower_cancels import lower_cancels
 from .lower_copies import lower_copies
@@ -171,6 +172,7 @@ PASSES = (
     unswitch_leader,
     lower_gemms,
     peek_rings,
+    version_trips,
     select_multimem,
     lower_multimem,
     pack_elements,

@@ -204,11 +204,15 @@ class _Stager:
         ]
         if self.target.bulk_copy_refusal(sources[0], targets[0], combiner):
             return False
-        for number, piece in enumerate(parts.pieces):
-            _fill(buffers[number % 2], parts, piece, loop, store)
-            copy = tile.CopyOp(sources[number % 2], targets[number], instruction=to_attr(BULK))
-            copy_attrs(loop, copy, ["eviction_policy"])
-            copy_attrs(store, copy, ["combiner"])
+        # Pieces that all have a buffer leave together, behind one fence.
+        numbers = range(len(parts.pieces))
+        for batch in [numbers] if len(numbers) <= len(buffers) else [[number] for number in numbers]:
+            for number in batch:
+                _fill(buffers[number % 2], parts, parts.pieces[number], loop, store)
+            for number in batch:
+                copy = tile.CopyOp(sources[number % 2], targets[number], instruction=to_attr(BULK))
+                copy_attrs(loop, copy, ["eviction_policy"])
+                copy_attrs(store, copy, ["combiner"])
         return True
 
 

@@ -17,7 +17,7 @@ from tilec.target import Engines
 from tilec.transforms.passes import is_enabled
 
 _SHORT, _MOST_REGISTERS = 8, 255
-_SPECIAL_FUNCTIONS = tuple(f"math.{name}" for name in ("exp", "exp2", "log", "log2", "tanh", "rsqrt", "sin", "cos"))
+SPECIAL_FUNCTIONS = tuple(f"math.{name}" for name in ("exp", "exp2", "log", "log2", "tanh", "rsqrt", "sin", "cos"))
 
 
 def _since_last_gemm(op: Op) -> Iterator[Op]:
@@ -66,7 +66,7 @@ def _special_cycles(loop: Op, engines: Engines) -> float:
         loops = (each for each in ancestors(op) if each.name == "scf.for" and (each == loop or is_inside(each, loop)))
         return lanes_of(op.result) * math.prod(len(static_range(each) or ()) for each in loops)
 
-    return sum(map(repeats, walk(loop, *_SPECIAL_FUNCTIONS))) * len(current_threads(loop)) / engines.special_function
+    return sum(map(repeats, walk(loop, *SPECIAL_FUNCTIONS))) * len(current_threads(loop)) / engines.special_function
 
 
 def earlier_place(wait: Op, engines: Engines) -> tuple[Op, list[ir.Value]] | None:
@@ -88,5 +88,5 @@ def earlier_place(wait: Op, engines: Engines) -> tuple[Op, list[ir.Value]] | Non
     if found is None:
         return None
     # Left alone, ptxas would compute a factor that only the scaling needs last of all.
-    factors = _written_by(op for op in _since_last_gemm(found) if walk(op, *_SPECIAL_FUNCTIONS))
+    factors = _written_by(op for op in _since_last_gemm(found) if walk(op, *SPECIAL_FUNCTIONS))
     return found, [each for each in results_of_overlapped_work(found) if each in factors]

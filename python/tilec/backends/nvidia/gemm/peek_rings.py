@@ -20,8 +20,7 @@ from tilec.target import Target
 from tilec.transforms.passes import is_enabled, kernel_pass
 
 from .. import ptx
-
-_GEMM_FENCE, _GEMM_WAIT = "nvvm.wgmma.fence.aligned", "nvvm.wgmma.wait.group.sync.aligned"
+from .wgmma import FENCE, WAIT_GROUP
 
 
 def _counter_behind(value: ir.Value, body: list[Op], test: Op) -> ir.Value | None:
@@ -37,9 +36,9 @@ def _counter_behind(value: ir.Value, body: list[Op], test: Op) -> ir.Value | Non
 
 def _peek(loop: Op, kernel: Op) -> None:
     body = statements(loop.body)
-    wait = next((op for op in body if op.name in ("tile.mbarrier_wait", _GEMM_FENCE)), None)
-    last = next((op for op in reversed(body) if op.name in (_GEMM_WAIT, _GEMM_FENCE)), None)
-    if wait is None or last is None or wait.name == _GEMM_FENCE or last.name == _GEMM_FENCE or last.group.value:
+    wait = next((op for op in body if op.name in ("tile.mbarrier_wait", FENCE)), None)
+    last = next((op for op in reversed(body) if op.name in (WAIT_GROUP, FENCE)), None)
+    if wait is None or last is None or wait.name == FENCE or last.name == FENCE or last.group.value:
         return
     ahead = body[body.index(last) - 1]
     place = ahead if ahead.name == "nvvm.pmevent" else last
@@ -59,6 +58,6 @@ def _peek(loop: Op, kernel: Op) -> None:
 @kernel_pass("tile-nvvm-peek-rings")
 def peek_rings(kernel: Op, target: Target) -> None:
     """Tests for a trip's first slot under the last gemm of the trip before."""
-    loops = dict.fromkeys(map(holder_of, walk(kernel, _GEMM_WAIT))) if is_enabled(kernel, "peeking") else ()
+    loops = dict.fromkeys(map(holder_of, walk(kernel, WAIT_GROUP))) if is_enabled(kernel, "peeking") else ()
     for loop in (each for each in loops if each.name == "scf.for"):
         _peek(loop, kernel)

@@ -45,6 +45,7 @@ _FAMILIES = (
 )
 _SWIZZLE_MODES = {16: 0, 128: 1, 64: 2, 32: 3}
 _K_BYTES = 32
+FENCE, WAIT_GROUP = "nvvm.wgmma.fence.aligned", "nvvm.wgmma.wait.group.sync.aligned"
 
 
 def _depth(gemm: Gemm) -> int:

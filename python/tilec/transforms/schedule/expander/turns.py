@@ -20,15 +20,19 @@ from tilec.ir.types import parse_type
 from tilec.target import Target
 from tilec.transforms.passes import is_enabled
 from tilec.transforms.schedule.occupancy import teams_of
+from tilec.transforms.schedule.policies.costs import cycles_of
 
 from .steps import new_pipeline
+
+# As a share of the gemms' cycles. Attention has 0.9 at a head of 128, and gains; at 256 it has 0.6, and loses.
+_LEAST_WORK = 0.75
 
 
 def _issued_together(loop: Op) -> list[Op]:
     """The gemms of a loop, if it issues all of them before it waits for any, and then has other work."""
     body = statements(loop.body)
     gemms = [op for op in body if op.name == "tile.gemm" and "asynchronous" in op.attributes]
-    if len(gemms) < 2 or len(gemms) != len(walk(loop, "tile.gemm")) or not walk(loop, "tile.parallel"):
+    if len(gemms) < 2 or len(gemms) != len(walk(loop, "tile.gemm")):
         return []
     if walk(loop, "tile.barrier", "tile.block_count", *FLAG_OPS, *FOREIGN_OPS):
         return []
@@ -39,6 +43,15 @@ def _issued_together(loop: Op) -> list[Op]:
     return gemms if finishes and not any(walk(op, "tile.gemm_wait") for op in before) else []
 
 
+def _has_enough_work(loop: Op, target: Target) -> bool:
+    """With little other work the matrix unit is busy anyway, and passing the token only costs."""
+    own = [op for op in statements(loop.body) if not place_of(op).role]
+    if (engines := target.engines) is None:
+        return False
+    multiplying = sum(cycles_of(op, engines) for op in own if op.name == "tile.gemm")
+    return sum(cycles_of(op, engines) for op in own if op.name != "tile.gemm") >= _LEAST_WORK * multiplying
+
+
 def may_take_turns(kernel: Op, target: Target) -> bool:
     """Whether a loop is likely to, once it has its schedule. A barrier after it would bring the warpgroups in step."""
     if not is_enabled(kernel, "ping_pong") or kernel.threads.value < 2 * target.role_size:
@@ -46,7 +59,8 @@ def may_take_turns(kernel: Op, target: Target) -> bool:
     for loop in (op for op in walk(kernel, "scf.for") if NUM_STAGES in op.attributes):
         gemms = [op for op in walk(loop, "tile.gemm") if is_warpgroup_gemm(op, target)]
         own = [op for op in walk(loop, "tile.parallel", "tile.copy") if not place_of(op).role]
-        if len(gemms) > 1 and own and not any(a.writes for op in own for a in accesses_in(op, "shared", "global")):
+        writes = any(access.writes for op in own for access in accesses_in(op, "shared", "global"))
+        if len(gemms) > 1 and not writes and _has_enough_work(loop, target):
             return True
     return False
 
@@ -60,6 +74,8 @@ def take_turns(kernel: Op, target: Target) -> None:
         teams = len(threads) // target.role_size
         # What the threads write may need a barrier, for which the holder of the token would wait in vain.
         if not gemms or teams < 2 or any(access.writes for access in accesses_in(loop, "shared", "global")):
+            continue
+        if not _has_enough_work(loop, target):
             continue
 
         def team(first: int = threads.start) -> ir.Value:

@@ -77,7 +77,11 @@ class Costs:
         return found
 
     def registers(self, order: Sequence[Node]) -> float:
-        """The most that are live at once. An elementwise loop reuses those of an input that it is the last to read."""
+        """The most that are live at once."""
+        return max(self.live_after(order).values())
+
+    def live_after(self, order: Sequence[Node]) -> dict[Node, float]:
+        """The registers after each node. An elementwise loop reuses those of an input that it is the last to read."""
         order = [node for node in order if node in self.cycles]
         live = [0.0] * len(order)
         for root, touching in self._fragments.items():
@@ -88,4 +92,4 @@ class Costs:
                 is_filled |= touching.get(node, False)
                 following = next(each for each in order[place + 1 :] + order if each in touching)
                 live[place] += size * (1 + is_filled if root in self.doubled else is_flying or not touching[following])
-        return SPARE_REGISTERS + max(live)
+        return {node: SPARE_REGISTERS + count for node, count in zip(order, live)}

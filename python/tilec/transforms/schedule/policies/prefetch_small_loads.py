@@ -50,6 +50,8 @@ from tilec.transforms.passes import is_enabled, kernel_pass
 from tilec.transforms.schedule.graph import Graph, Node, Scope
 from tilec.transforms.schedule.plan import Schedule, Time, is_explicit
 
+from .costs import Costs
+
 # A larger load takes longer to stream in than to start.
 _MOST_REGISTERS = 32
 _FEW_REGISTERS = 4
@@ -217,18 +219,34 @@ def _read_variables_ahead(loop: Op) -> None:
                 replace(load, [control.load(access.buffer, [0] * len(load.indices))])
 
 
-def _read_under_gemm(spread: Op, loop: Op, kernel: Op) -> None:
+def _spare_ahead_of(spread: Op, kernel: Op, target: Target) -> float:
+    """The registers that are free between the gemm before `spread` and it. None are if other work stands between."""
+    schedule = Schedule.read(graph := Graph(kernel))
+    node, budget = graph.nodes[spread], schedule.roles[0].registers
+    order = [each for each in schedule.in_order(node.scope) if each not in schedule.assigned and each.accesses]
+    gemms = [each for each in order if each.op.name == "tile.gemm"]
+    if not budget or target.engines is None or (before := order[order.index(node) - 1]) not in gemms:
+        return 0
+    return budget - Costs(order, gemms, target.engines).live_after(order)[before]
+
+
+def _read_under_gemm(spread: Op, loop: Op, kernel: Op, target: Target) -> None:
     """Reads the few shared elements that a parallel loop needs ahead of it, and so of its wait for a gemm."""
     beside, roots = statements(spread.operation.block), {access.root for access in accesses_in(spread)}
-    before = next((op for op in reversed(beside[: beside.index(spread)]) if accesses_in(op, "fragment")), None)
-    if before is None or before.name != "tile.gemm" or root_of(before.c) not in roots or place_of(spread) != Place():
+    before = (op for op in reversed(beside[: beside.index(spread)]) if accesses_in(op, "fragment"))
+    gemms = takewhile(lambda op: op.name == "tile.gemm", before)
+    if not any(root_of(gemm.c) in roots for gemm in gemms) or place_of(spread).role or place_of(spread).stage:
         return
     written = {access.root for access in accesses_in(spread) if access.writes}
     for access in (each for each in accesses_in(spread, "shared") if each.root not in written):
         plan = _plan(access.op, loop) if access.op.name == "tile.load" and parent_of(access.op) == spread else None
-        if plan and plan.registers <= _FEW_REGISTERS and "order" not in access.op.attributes:
+        if plan is None or "order" in access.op.attributes or (plan.layout is None and place_of(spread) != Place()):
+            continue
+        is_small = plan.registers <= _MOST_REGISTERS / 2
+        if plan.registers <= _FEW_REGISTERS or (is_small and plan.registers <= _spare_ahead_of(spread, kernel, target)):
             with ir.InsertionPoint(spread), access.op.location:
-                _split_scalar(plan, loop) if plan.layout is None else _split_tile(plan, loop, kernel)
+                ahead = _split_scalar(plan, loop) if plan.layout is None else _split_tile(plan, loop, kernel)
+            set_place(ahead, place_of(spread))
 
 
 @kernel_pass("tile-prefetch-small-loads")
@@ -238,7 +256,7 @@ def prefetch_small_loads(kernel: Op, target: Target) -> None:
     loops = [loop for loop in loops if not walk(loop, "tile.placed")]
     for loop in loops if len(roles_of(kernel)) > 1 and not is_explicit(kernel) else ():
         for spread in (op for op in statements(loop.body) if op.name == "tile.parallel"):
-            _read_under_gemm(spread, loop, kernel)
+            _read_under_gemm(spread, loop, kernel, target)
     loops = [loop for loop in loops if any(a.op.name == "tile.load" for a in accesses_in(loop, "global"))]
     if not loops or not is_enabled(kernel, "register_prefetch") or is_explicit(kernel):
         return
