@@ -48,9 +48,11 @@ def Tile_CallOp : Tile_ForeignOp<"call"> {
   let description = [{
     `callee` is C++ text, which may have template arguments, and is looked up in the kernel's `tile.sources`.
     `signature` has the language's type of the result, and then of each argument. Once the call is compiled, `symbol`
-    names its function in the kernel's `tile.linked`. All else is as for `tile.asm`.
+    names its function in the kernel's `tile.linked`. With `only_by_engine` the thread itself touches none of its shared
+    buffers. All else is as for `tile.asm`.
   }];
-  let arguments = !con((ins StrAttr:$callee, StrArrayAttr:$signature, OptionalAttr<StrAttr>:$symbol), common);
+  let arguments = !con((ins StrAttr:$callee, StrArrayAttr:$signature, OptionalAttr<StrAttr>:$symbol,
+                            UnitAttr:$only_by_engine), common);
   let assemblyFormat = "$callee " # effects;
 }
 

@@ -2,6 +2,7 @@
 
 #include "BytePairs.h"
 #include "CApi.h"
+#include "CarriedValues.h"
 
 #include "mlir/CAPI/IR.h"
 #include "mlir/CAPI/Utils.h"
@@ -146,8 +147,10 @@ Error emit(mlir::Operation *source, const TilecEmitOptions &options, raw_ostream
   if (Error error = optimize(*module, machine.get(), options))
     return error;
   if (triple.isNVPTX())
-    for (Function &function : *module)
+    for (Function &function : *module) {
       tilec::buildBytesFromPairs(function);
+      tilec::defineCarriedValues(function);
+    }
   llvmIr << *module;
 
   if (assembly)

@@ -43,6 +43,12 @@ def test_a_sample_of_each_library(samples):
 
 
 @pytest.mark.full
+def test_tuned_gemms_compile_at_real_sizes():
+    output = output_of(ROOT / "test/clients/compile_workloads.py", "^(GEMM/6|BMM/8)-")
+    assert output.count("spilled_bytes=0, local_bytes=0, serializes_gemms=False") == 2
+
+
+@pytest.mark.full
 def test_the_benchmark_compares_two_compilers_and_resumes(tmp_path):
     # Under this command tilec also plays TileLang.
     command = ["-m", "tilec.compat", ROOT / "test/clients/benchmark.py", "--jobs=1", "--output", tmp_path / "all.json"]

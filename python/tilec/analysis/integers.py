@@ -12,8 +12,15 @@ from tilec.ir.structure import Op, ancestors, current_threads, definer, home_of,
 from tilec.ir.types import buffer_type, lanes_of
 
 from .intervals import Bounds, binary_bounds, hull
+from .threads.variables import is_variable, reaching_stores
 
 _BOLDEST_GUESS = 1 << 10
+# A larger buffer holds data, whose stores are many and prove nothing.
+_LARGEST_FOLLOWED = 4
+
+
+class _Cycle(Exception):
+    """What a variable holds depends on what it held."""
 
 
 def argument_attr(value: ir.Value, name: str, default: Any = None) -> Any:
@@ -48,6 +55,9 @@ class Integers:
         self._bounds: dict[ir.Value, Bounds] = {}
         # A divisor of each variable. With `guesses` they are not yet proved, and a new variable gets the boldest.
         self._variables, self._is_guessing = guesses or {}, bool(guesses)
+        # The loads whose stores are being followed, and those that lead back to themselves.
+        self._followed: list[Op] = []
+        self._cyclic: set[Op] = set()
 
     def bounds(self, value: Int) -> Bounds:
         value = known(value)
@@ -119,6 +129,23 @@ class Integers:
                     )
         return self._variables.setdefault(variable, guesses[variable])
 
+    def _of_variable(self, load: Op) -> Bounds:
+        if load in self._followed:
+            self._cyclic.update(self._followed[self._followed.index(load) :])
+            raise _Cycle(load)
+        is_followed = load not in self._cyclic and buffer_type(load.buffer).size <= _LARGEST_FOLLOWED
+        if is_followed and (reaching := reaching_stores(load)):
+            self._followed.append(load)
+            try:
+                # What nothing has written is zero.
+                return hull([self.bounds(store.value) for store in reaching[0]] + [Bounds(0, 0, 0)] * reaching[1])
+            except _Cycle as cycle:
+                if cycle.args != (load,):
+                    raise
+            finally:
+                self._followed.pop()
+        return _any_value(load.result, self._divisor_of_variable(load.buffer))
+
     def _of_argument(self, value: ir.Value) -> Bounds | None:
         owner = home_of(value)
         if owner.name == "tile.parallel":
@@ -140,8 +167,8 @@ class Integers:
             return Bounds(0, max(self.bounds(grid[op.axis.value]).high - 1, 0) if op.axis.value < len(grid) else 0)
         if name == "tile.resident_blocks":
             return Bounds(1, 1 << 16)
-        if name == "tile.load" and _is_variable(op.buffer):
-            return _any_value(op.result, self._divisor_of_variable(op.buffer))
+        if name == "tile.load" and is_variable(op.buffer):
+            return self._of_variable(op)
         if name == "tile.lookup":
             return Bounds(min(op.table), max(op.table))
         if name in ("extsi", "trunci", "extui"):
@@ -156,12 +183,6 @@ class Integers:
         if op.name.startswith("arith.") and len(op.operands) == 2 and name not in ("cmpi", "cmpf"):
             return binary_bounds(name, self.bounds(op.operands[0]), self.bounds(op.operands[1]))
         return None
-
-
-def _is_variable(buffer: ir.Value) -> bool:
-    """Whether only plain loads and stores reach a thread's own buffer."""
-    is_own = home_of(buffer).name == "tile.alloc" and buffer_type(buffer).scope == "local"
-    return is_own and all(op.name in ("tile.load", "tile.store") for op in users(buffer))
 
 
 def _grid_round(op: Op) -> list[ir.Value]:

@@ -286,3 +286,12 @@ def test_a_wait_that_two_phases_overtake(simulate):
     with pytest.raises(DeadlockError, match="nothing kept the next from ending"):
         simulate(f"{body} {arrive} {arrive} END:")
     simulate(f"{body} {arrive} {arrive} END:", checks=False)
+
+
+def test_a_register_that_starts_a_loop_undefined(simulate):
+    loop = """mov.u32 %r2, 0;
+    again: @1 mov.u32 %r4, %r3; @2 mul.lo.u32 %r3, %r2, 3; setp.ne.u32 %p2, %r2, 0; @%p2 st.global.u32 [%rd1], %r4;
+    add.u32 %r2, %r2, 1; setp.lt.u32 %p3, %r2, 4; @%p3 bra again;"""
+    with pytest.raises(SimulationError, match=r"(?s)%r3 starts a loop undefined.*first = statement"):
+        simulate(loop)
+    simulate("mov.u32 %r3, 0;" + loop)

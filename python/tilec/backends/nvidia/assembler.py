@@ -51,6 +51,9 @@ def assemble(module: ir.Module, target: NvidiaTarget, options: Options) -> Binar
     except RuntimeError as error:
         raise CompileError(f"LLVM cannot compile this program for {target.name}: {error}") from None
     ptx = re.sub(r"(?m)^\s*\.file\b.*", lambda line: _without_escaped_quotes(line[0]), ptx)
+    if "setmaxnreg" in ptx:
+        # They assemble alike, but ptxas 12.9 may hold a role with a trap to the registers that it started with.
+        ptx = re.sub(r"(?m)^\ttrap;", "\tbrkpt; exit;", ptx)
     stages: dict[str, str | bytes] = {"llir": llir, "ptx": ptx}
 
     @functools.cache

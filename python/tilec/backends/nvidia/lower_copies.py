@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import operator
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import llvm, nvvm, scf, tile
+from tilec._mlir.dialects import arith, llvm, nvvm, scf, tile
 from tilec.analysis.integers import Integers
 from tilec.ir import control
 from tilec.ir import scalars as s
@@ -25,7 +26,7 @@ from tilec.transforms.passes import kernel_pass
 from . import ptx
 from .ptx import in_cluster
 from .tcgen05.addresses import cta_group, is_leader, leader_rank
-from .tma import Transfer, plan_transfer
+from .tma import Transfer, may_be_negative, plan_transfer
 
 # TMA's coordinates are signed words.
 _COORDINATES = 2**31
@@ -77,7 +78,35 @@ def _descriptor(tensor: Window, transfer: Transfer) -> tuple[ir.Value, Window]:
     return pointer_of_rank(rank, ranks, of), dataclasses.replace(tensor, origin=(layer, *origin))
 
 
+def _require(op: Op, condition: s.Int, message: str) -> None:
+    """An assertion is a call, for which ptxas would serialize the gemms and ignore the budgets. A trap is none."""
+    if walk(kernel_of(op), "nvvm.wgmma.fence.aligned", "tile.register_budget"):
+        with control.when(s.xor(condition, 1)):
+            llvm.intr_trap()
+    else:
+        tile.AssertOp(s.value_of(condition, "i1"), message)
+
+
+def _check_start(op: Op) -> None:
+    """Has the kernel check what the engine needs of a start in the tensor, where that is not proved."""
+    position, integers = int(op.barriers is None), Integers()
+    tensor = window_of(op.operands[position])
+    origin, step = list(tensor.origin), 128 // tensor.type.bits
+    if not isinstance(start := origin[-1], int) and not integers.divides(step, start):
+        shift = step.bit_length() - 1
+        origin[-1] = s.mul(arith.shrsi(start, s.constant(shift, start.type)), step)
+        _require(op, s.compare("eq", origin[-1], start), "T.tma_copy needs a start on a 16-byte boundary")
+    for dim, start in enumerate(tensor.origin if position else ()):
+        if not isinstance(start, int) and may_be_negative(start, integers):
+            message = "T.tma_copy cannot store a tile that starts at a negative index"
+            _require(op, s.compare("sge", start, 0), message)
+            origin[dim] = s.maximum(origin[dim], 0)
+    if any(map(operator.is_not, origin, tensor.origin)):
+        op.operands[position] = control.slice_of(tensor.buffer, origin, tensor.shape, tensor.limits)
+
+
 def _bulk_copy(op: Op, target: Target) -> None:
+    _check_start(op)
     if reason := target.bulk_copy_refusal(op.source, op.destination, get_attr(op, "combiner")):
         raise PassError(op, f"this copy cannot use TMA: {reason}")
     _move_to_issuer(op)

@@ -125,16 +125,16 @@ def _check_tensor(tensor: Window, integers: Integers, stores: bool) -> None:
         # A call in which a run-time extent is too long gets a variant without a tensor map.
         if integers.bounds(extent).low >= 2**31:
             raise Inexpressible(f"'{tensor.label}' is too long for 32-bit coordinates")
-        if stores and integers.bounds(start).low < 0 and not _is_sum_of_sizes(start, integers):
+        if stores and may_be_negative(start, integers):
             raise Inexpressible("it may start at a negative index")
 
 
-def _is_sum_of_sizes(value: ir.Value | int, integers: Integers) -> bool:
-    """Whether only overflow, which an index of a tile inside the grid never meets, could make `value` negative."""
+def may_be_negative(value: ir.Value | int, integers: Integers) -> bool:
+    """Overflow does not count, since an index of a tile inside the grid never meets it."""
     op = None if isinstance(value, int) else definer(value)
     if integers.bounds(value).low >= 0 or op is None:
-        return integers.bounds(value).low >= 0
-    return op.name in ("arith.addi", "arith.muli") and all(_is_sum_of_sizes(each, integers) for each in op.operands)
+        return integers.bounds(value).low < 0
+    return op.name not in ("arith.addi", "arith.muli") or any(may_be_negative(each, integers) for each in op.operands)
 
 
 def _box_in(tile: Window, integers: Integers, padded_width: int | None) -> tuple[list[int], int]:

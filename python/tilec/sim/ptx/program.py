@@ -10,6 +10,7 @@ from tilec.sim.machine.block import Step
 from tilec.sim.machine.reports import Site, buffers_marked_by
 from tilec.sim.machine.scheduler import guarded
 from tilec.sim.ptx import instructions  # noqa: F401  (importing the families registers their decoders)
+from tilec.sim.ptx.carried_registers import check_carried_registers
 from tilec.sim.ptx.decoding import DECODERS, Instruction
 from tilec.sim.ptx.instructions.control import call_operands
 from tilec.sim.ptx.lent_registers import watch_lent_registers
@@ -91,6 +92,7 @@ def load_program(ptx: str, entry: str, checks: bool) -> Program:
             name = ".".join([statement.opcode, *statement.modifiers])
             raise SimulationError(f"cannot simulate {name}: {reason}\n{instruction.site.describe()}") from error
     if checks:
+        check_carried_registers(listing)
         steps = watch_lent_registers(listing, steps)
     steps = [
         guarded(step, number, condition) if condition else step

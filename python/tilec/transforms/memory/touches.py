@@ -133,6 +133,7 @@ class Touches:
             # The threads themselves load a sparse gemm's metadata.
             is_metadata = op.name == "tile.gemm" and op.metadata is not None and access.buffer == op.metadata
             is_read_by_gemm = op.name == "tile.retire" or bool(implementation and implementation.asynchronous)
+            is_read_by_gemm |= "only_by_engine" in op.attributes
             by_engine = access.by_engine or (is_read_by_gemm and not is_metadata)
             kind = "atomic" if access.combiner else "write" if access.writes else "read"
             touch = self.whole(access.root, kind, by_engine)

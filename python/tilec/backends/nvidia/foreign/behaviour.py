@@ -14,6 +14,10 @@ _ORDERING = re.compile(
     r"|nvvm\.(?:fence|atomic)|membar|\.(?:acquire|release|acq_rel|relaxed|volatile)\b|griddepcontrol"
     r"|cp\.async\S*wait|st\.async"
 )
+_VALUE = re.compile(r"%([\w.]+)")
+_ARITHMETIC = re.compile(
+    r"\s*%([\w.]+) = (?:addrspacecast|ptrtoint|getelementptr|[sz]ext|trunc|add|sub|mul|and|or|xor|shl|lshr|phi|select) "
+)
 # The driver has these.
 _SYSTEM_CALLS = ("vprintf", "__assertfail", "malloc", "free")
 
@@ -25,11 +29,25 @@ class Behaviour(NamedTuple):
     missing: list[str]
     # The parameters through which it never writes.
     unwritten: set[str]
+    # Those that only go into the descriptors of `wgmma`.
+    multiplied: set[str]
     order: str | None
     by_engine: bool
     # Whether it changes nothing, and whether it may even run where its operands mean nothing.
     is_repeatable: bool
     is_pure: bool
+
+
+def _is_only_multiplied(parameter: str, body: str) -> bool:
+    lines = [(line, set(_VALUE.findall(line))) for line in body.splitlines() if "wgmma.mma_async" not in line]
+    derived, count = {parameter}, 0
+    while count < len(derived):
+        count = len(derived)
+        for line in (line for line, values in lines if values & derived):
+            if (computed := _ARITHMETIC.match(line)) is None:
+                return False
+            derived.add(computed[1])
+    return True
 
 
 class Library:
@@ -46,6 +64,8 @@ class Library:
         # Each parameter's name ends its text, and the attributes stand after the last bracket of the line.
         head = ")".join(self._functions[symbol][:2])
         unwritten = set(re.findall(r"\b(?:readonly|readnone)\b[^%]*%(\w+)", head))
+        parameters = _VALUE.findall(head) if "wgmma.mma_async" in text else []
+        multiplied = {name for name in parameters if _is_only_multiplied(name, self._functions[symbol][2])}
         attributes = " ".join(self._attributes[group] for group in re.findall(r"#\d+", head))
         memory = re.search(r"memory\((.*?)\)", attributes)
         order = SYNCHRONIZING if SYNCHRONIZATION.search(text) else "acq_rel" if _ORDERING.search(text) else None
@@ -56,7 +76,8 @@ class Library:
         return Behaviour(
             text,
             [name for name in reached if name not in self._functions and name not in _SYSTEM_CALLS],
-            unwritten,
+            unwritten | multiplied,
+            multiplied,
             order,
             bool(ENGINE_WORK.search(text)),
             is_repeatable,

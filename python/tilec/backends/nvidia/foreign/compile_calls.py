@@ -16,7 +16,7 @@ from tilec.ir.attributes import enum_attr, get_attr, set_attr, strings_attr
 from tilec.ir.diagnostics import PassError
 from tilec.ir.foreign import CALL_OPS, Place, arguments_of
 from tilec.ir.structure import Op, has_uses, walk
-from tilec.ir.windows import root_of
+from tilec.ir.windows import root_of, scope_of
 from tilec.target import Target
 from tilec.transforms.passes import is_enabled, module_pass
 
@@ -63,6 +63,7 @@ def _narrow(op: Op, symbol: str, behaviour: Behaviour) -> None:
         )
     given, inputs, indices = iter(arguments_of(op)), [], []
     written: dict[ir.Value, bool] = {}
+    only_by_engine = behaviour.by_engine
     declared = set(map(root_of, op.writes)) if op.name == "tile.call" else set()
     for number, entry in enumerate(entries):
         name, form = split_entry(entry)
@@ -76,6 +77,7 @@ def _narrow(op: Op, symbol: str, behaviour: Behaviour) -> None:
         elif isinstance(argument, Place):
             inputs.append(argument.buffer)
             indices += argument.indices
+            only_by_engine &= scope_of(argument.buffer) != "shared" or f"at{number}" in behaviour.multiplied
             may_write &= is_variable or root_of(argument.buffer) in declared
             written[argument.buffer] = may_write or written.get(argument.buffer, False)
         else:
@@ -89,6 +91,7 @@ def _narrow(op: Op, symbol: str, behaviour: Behaviour) -> None:
         set_attr(new, "order", behaviour.order and enum_attr("order", behaviour.order))
         set_attr(new, "repeatable", behaviour.is_repeatable or ("repeatable" in op.attributes and not writes))
         set_attr(new, "by_engine", behaviour.by_engine)
+        set_attr(new, "only_by_engine", only_by_engine)
     for old, value in zip(op.results, new.results):
         old.replace_all_uses_with(value)
     op.erase()

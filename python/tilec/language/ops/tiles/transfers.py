@@ -20,8 +20,8 @@ from tilec.language.ops.threads.synchronization import mbarrier_operands
 from tilec.language.values.arithmetic import as_constant, as_expr, as_integer, binary, conjunction, truth
 from tilec.language.values.buffers import Buffer, Region, as_region, within
 from tilec.language.values.emission import emit, evaluated
-from tilec.language.values.expr import Call, Checked, Const, Expr, Index, Scalar, Value
-from tilec.language.values.integers import at_most, bounds, on_host
+from tilec.language.values.expr import Call, Const, Expr, Index, Scalar, Value
+from tilec.language.values.integers import at_most
 from tilec.language.values.operations import operation
 from tilec.language.values.trace import collective, in_kernel
 
@@ -64,14 +64,6 @@ def _as_tested(start: Index) -> Index:
     return as_integer(rebuilt(start), "a start") if known and isinstance(start, Expr) else start
 
 
-def _checked_start(start: Index) -> Index:
-    """The engine cannot store from a negative index. One of which nothing is known is checked by the kernel."""
-    if isinstance(start, int) or on_host(start) is not None or bounds(start)[0] > -(2**30):
-        return start
-    message = "T.tma_copy cannot store a tile that starts at a negative index"
-    return evaluated(Checked(as_expr(start >= 0), binary("max", start, 0), message))
-
-
 def tma_copy(
     src: Any,
     dst: Any,
@@ -107,8 +99,6 @@ def tma_copy(
         raise error("`cluster_mask` is for a load into shared memory, without `leader_scope_threads`")
     if is_load:
         source = replace(source, origin=(*source.origin[:-1], _as_tested(source.origin[-1])))
-    else:
-        target = replace(target, origin=tuple(map(_checked_start, target.evaluated().origin)))
     with paired(source, target, "T.tma_copy") as (read, written):
         if mask:
             _multicast(read, written, barrier, mask, attributes)
