@@ -14,6 +14,9 @@ from tilec._mlir.dialects import _tile_ops_gen, arith, func, scf, tile  # noqa: 
 del func.FuncOp.name
 # Upstream compares ops by identity but hashes their contents, which loses an op in a set as soon as it is changed.
 ir.OpView.__base__.__hash__ = _tilec_ir.address_of
+# Upstream raises where an op or a value is compared with None, which is how a look-up says that it found nothing.
+for _class in (ir.OpView.__base__, ir.Value):
+    _class.__eq__ = lambda self, other, equals=_class.__eq__: other is not None and equals(self, other)
 # A generated accessor adds up the sizes of the operand segments. The commonest need not: no operand ahead is optional.
 _tile_ops_gen._ods_segmented_accessor = _tilec_ir.segment
 tile.LoadOp.buffer = tile.SliceOp.source = tile.TensorOp.address = property(lambda op: op.operands[0])

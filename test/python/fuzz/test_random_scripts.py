@@ -147,3 +147,53 @@ def arguments():
     ]
 """
     assert check(Program(source, "gfx1100")) is None
+
+
+def test_a_loop_may_store_its_own_index_beside_a_load():
+    """Such a value has no op that defines it."""
+    source = """@T.prim_func
+def main(Table: T.Tensor((8,), 'int32'), X: T.Tensor((12, 32), 'int32')):
+    with T.Kernel(1, threads=64) as bx:
+        for i, j in T.Parallel(8, 32):
+            X[Table[1] + i, j] = i
+def arguments():
+    return [np.arange(8, dtype='int32'), np.full((12, 32), -1, 'int32')]
+"""
+    assert check(Program(source, "sm_90a")) is None
+
+
+def test_a_condition_is_loaded_ahead_of_a_delayed_update():
+    source = """@T.prim_func
+def main(n: T.int32, Table: T.Tensor((8,), 'int32'), A: T.Tensor((256, 32), 'float16'), C: T.Tensor((128, 32))):
+    with T.Kernel(1, threads=256) as bx:
+        q, keys = T.alloc_shared((128, 16), 'float16'), T.alloc_shared((16, 16), 'float16')
+        v, weights = T.alloc_shared((16, 32), 'float16'), T.alloc_fragment((128, 16), 'float16')
+        acc, scores = T.alloc_fragment((128, 32), 'float32'), T.alloc_fragment((128, 16), 'float32')
+        top, sign = T.alloc_fragment((128,), 'float32'), T.alloc_fragment((128,), 'float32')
+        T.annotate_min_blocks_per_sm(1)
+        T.clear(acc)
+        T.fill(top, -7)
+        T.copy(A[128:256, 0:16], q)
+        for k in T.Pipelined(n, num_stages=2):
+            T.copy(A[k * 16 : k * 16 + 16, :], v)
+            T.copy(A[k * 16 : k * 16 + 16, 16:32], keys)
+            T.gemm(q, keys, scores, transpose_B=True, clear_accum=True)
+            T.reduce_max(scores, top, dim=1, clear=False)
+            for i in T.Parallel(128):
+                sign[i] = T.int32(top[i]) % 3 - 1
+            for i, j in T.Parallel(128, 16):
+                weights[i, j] = T.int32(scores[i, j] - top[i]) % 5 - 2
+            T.gemm(weights, v, acc)
+            if Table[k] > 1:
+                for i, j in T.Parallel(128, 32):
+                    acc[i, j] -= top[i]
+            for i, j in T.Parallel(128, 32):
+                acc[i, j] += sign[i]
+            for i in T.Parallel(128):
+                sign[i] = -sign[i]
+        T.copy(acc, C)
+def arguments():
+    A = np.random.default_rng(0).integers(-3, 4, (256, 32)).astype('float16')
+    return [5, np.array([3, 0, 2, 2, 1, 0, 0, 0], 'int32'), A, np.full((128, 32), np.nan, 'float32')]
+"""
+    assert check(Program(source, "sm_100a")) is None

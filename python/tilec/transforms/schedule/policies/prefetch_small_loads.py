@@ -280,7 +280,8 @@ def prefetch_small_loads(kernel: Op, target: Target) -> None:
                     wanted.append((_split_scalar(plan, scope.op), None, stage, None))
                 else:
                     wanted.append((_split_tile(plan, scope.op, kernel), users[0].op, stage, role))
-            set_place(wanted[-1][0], Place(wanted[-1][3], stage))
+            # Ahead of a delayed user the stage may be 0, and a load with no place of its own is no node.
+            set_place(wanted[-1][0], Place(wanted[-1][3], stage, None if stage else 0))
     if wanted:
         schedule = Schedule.read(graph := Graph(kernel))
         for op, user, stage, _ in wanted:
