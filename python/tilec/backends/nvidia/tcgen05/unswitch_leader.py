@@ -11,7 +11,7 @@ from tilec._mlir import ir
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
-from tilec.ir.structure import Op, clone, enclosing, parent_of, walk
+from tilec.ir.structure import Op, clone, enclosing, walk
 from tilec.target import Target
 from tilec.transforms.passes import kernel_pass
 
@@ -21,7 +21,7 @@ from .addresses import is_leader
 @kernel_pass("tile-nvvm-unswitch-leader")
 def unswitch_leader(kernel: Op, target: Target) -> None:
     """Gives each block of a pair its own copy of a loop in which one thread issues their gemms."""
-    guarded = (op for op in walk(kernel, "tile.gemm") if get_attr(op, "pair") and parent_of(op).name == "scf.if")
+    guarded = (op for op in walk(kernel, "tile.gemm") if get_attr(op, "pair") and op.operation.parent.name == "scf.if")
     loops = [loop for loop in dict.fromkeys(enclosing(op, "scf.for") for op in guarded) if loop is not None]
     innermost = [loop for loop in loops if set(walk(loop, "scf.for")).intersection(loops) <= {loop}]
     for loop in innermost:
