@@ -13,11 +13,12 @@ _FLUSH_BYTES = 256 << 20
 @contextlib.contextmanager
 def poisoned_allocations():
     """In its deterministic mode PyTorch fills new tensors with NaN, so an output that is not written shows."""
-    torch.use_deterministic_algorithms(True, warn_only=True)
+    # The public function imports Inductor, which takes seconds.
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
     try:
         yield
     finally:
-        torch.use_deterministic_algorithms(False)
+        torch._C._set_deterministic_algorithms(False)
 
 
 def mismatch(result, expected, tolerance):

@@ -1,39 +1,50 @@
-"""Prepares several measurements on as many cores, and then makes them one at a time."""
+"""Compiles on all cores, while the one process that has the GPU measures."""
 
+import contextlib
 import multiprocessing
+import os
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 
-_shared = {}
+import tilec.compiler  # noqa: F401
+from tilec.runtime.devices import backend_module, choose_target
 
 
-def gpu_lock():
-    """For a preparation that times something itself."""
-    return _shared["lock"]
+def _leave_gpu():
+    """A fork cannot use the driver that its parent has started, so it compiles as a machine without a GPU does."""
+    backend_module("nvidia", "launcher").current_device = lambda: None
+    os.nice(10)
 
 
-def _keep(lock, barrier):
-    _shared.update(lock=lock, barrier=barrier)
+@contextlib.contextmanager
+def compilers(most):
+    """A pool of forks, which have nothing left to import. They must name their target."""
+    count = min(most, len(os.sched_getaffinity(0)))
+    with ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _leave_gpu) as pool:
+        yield pool
 
 
-def _rows_of(prepare, name):
+def reported(name, rows):
+    """Prints each of a generator's rows as it comes. A failure is a row, and does not cost the other kernels theirs."""
     try:
-        try:
-            measure = prepare(name)
-        finally:
-            _shared["barrier"].wait()
-        with gpu_lock():
-            return list(measure())
+        for row in rows:
+            cells = (
+                f"{key}: {value:.4g}" if isinstance(value, float) else f"{key}: {value}" for key, value in row.items()
+            )
+            print(*cells, sep="; ", flush=True)
+            yield row
     except Exception as error:
         traceback.print_exc()
-        return [{"kernel": name, "error": type(error).__name__}]
+        yield {"kernel": name, "error": type(error).__name__}
 
 
-def rows_of(prepare, names):
-    """Calls `prepare(name)` in a process for each. That gives a function, which gets the GPU alone and yields rows."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "tilec.compiler"])
-    shared = context.Lock(), context.Barrier(len(names))
-    with ProcessPoolExecutor(len(names), context, _keep, shared) as pool:
-        jobs = [pool.submit(_rows_of, prepare, name) for name in names]
-    return [row for job in jobs for row in job.result()]
+def rows_of(build, measure, names):
+    """Calls `build(name, target)` in the pool, and then here `measure(name, built)`, which yields rows."""
+
+    def rows(name):
+        yield from measure(name, jobs[name].result())
+
+    target = choose_target(None).name
+    with compilers(max(len(names), 1)) as pool:
+        jobs = {name: pool.submit(build, name, target) for name in names}
+        return [row for name in names for row in reported(name, rows(name))]

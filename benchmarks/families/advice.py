@@ -1,10 +1,12 @@
 """Each edit that `explain()` advises for a slow kernel, made and timed beside that kernel."""
 
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import tilec
 import tilec.language as T
@@ -64,7 +66,9 @@ class Case:
 
 def _attend(Q, K, V):
     heads_first = (each.transpose(1, 2) for each in (Q, K, V))
-    return torch.nn.functional.scaled_dot_product_attention(*heads_first).transpose(1, 2)
+    # cuDNN would take seconds to compile its own.
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        return torch.nn.functional.scaled_dot_product_attention(*heads_first).transpose(1, 2)
 
 
 def cases():
@@ -108,27 +112,34 @@ def _call(case, kernel):
     return functools.partial(kernel, *tensors), fault
 
 
-def _prepare(name):
-    (case,) = (each for each in cases() if each.name == name)
-    kernel = case.compile()
-    (verdict,) = kernel.verdicts()
-    kernels = [kernel, *(case.compile(edit.changes) for edit in verdict.edits)]
+def _case(name):
+    return next(each for each in cases() if each.name == name)
+
+
+def _build(name, target):
+    """The floor, and each edit's changes and gain. The kernels are left in the disk cache."""
+    case = _case(name)
+    (verdict,) = case.compile(target=target).verdicts()
+    for edit in verdict.edits:
+        case.compile(edit.changes, target)
+    return max(verdict.floors.values()), [(dict(edit.changes), edit.gain) for edit in verdict.edits]
+
+
+def _measure(name, built):
+    case, (floor, edits) = _case(name), built
+    kernels = [case.compile(), *(case.compile(changes) for changes, _ in edits)]
     calls, faults = zip(*(_call(case, each) for each in kernels))
-
-    def measure():
-        if any(faults):
-            yield {"kernel": name, "error": next(filter(None, faults))}
-            return
-        seconds = device_seconds(dict(enumerate(calls)), rounds=15)
-        row = {"kernel": name, "us": seconds[0] * 1e6, "floor, us": max(verdict.floors.values()) * 1e6}
-        if not verdict.edits:
-            yield row | {"edit": "none"}
-        for number, edit in enumerate(verdict.edits, 1):
-            changes = " ".join(f"{option}={value}" for option, value in edit.changes.items())
-            yield row | {"edit": changes, "estimated gain": edit.gain or "", "gain": seconds[0] / seconds[number]}
-
-    return measure
+    if any(faults):
+        yield {"kernel": name, "error": next(filter(None, faults))}
+        return
+    seconds = device_seconds(dict(enumerate(calls)), rounds=15)
+    row = {"kernel": name, "us": seconds[0] * 1e6, "floor, us": floor * 1e6}
+    if not edits:
+        yield row | {"edit": "none"}
+    for number, (changes, gain) in enumerate(edits, 1):
+        text = " ".join(f"{option}={value}" for option, value in changes.items())
+        yield row | {"edit": text, "estimated gain": gain or "", "gain": seconds[0] / seconds[number]}
 
 
 def run(options):
-    return rows_of(_prepare, [case.name for case in cases()])
+    return rows_of(_build, _measure, [case.name for case in cases() if re.search(options.only, case.name)])

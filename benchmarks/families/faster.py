@@ -6,10 +6,10 @@ import torch
 
 import tilec
 import tilec.language as T
+from families.timeline import adopt, save
 from measure import device_seconds, mismatch, poisoned_allocations
 from processes import rows_of
-
-NEEDS_GPU = True
+from tilec.profiler.timeline.recording import instrumented
 
 
 def linear_gelu(size, depth, block_M=64, block_N=64, block_K=32, stages=0):
@@ -35,6 +35,7 @@ def linear_gelu(size, depth, block_M=64, block_N=64, block_K=32, stages=0):
     return layer
 
 
+NEEDS_GPU = True
 SIZE, DEPTH = 8192, 2048
 _LARGER = {"block_M": 128, "block_N": 128, "block_K": 64, "stages": 6}
 # Each has its options, and whether it has fast math.
@@ -56,36 +57,35 @@ def _in_pytorch(X, W, bias):
     return torch.nn.functional.gelu(torch.nn.functional.linear(X, W, bias), approximate="tanh")
 
 
-def _prepare(pictures, step):
-    kernel = compiled(step)
-    (verdict,) = kernel.verdicts()
+def _build(step, target):
+    kernel = compiled(step, target)
+    return str(kernel.verdicts()[0]), instrumented(kernel.binary, kernel.target)
+
+
+def _measure(timelines, step, built):
+    kernel, (verdict, recording) = compiled(step), built
+    adopt(kernel, recording)
     X, W = torch.randn(2, SIZE, DEPTH, dtype=torch.bfloat16, device="cuda") * DEPTH**-0.25
     tensors = X, W, torch.randn(SIZE, dtype=torch.bfloat16, device="cuda")
-    expected = _in_pytorch(*tensors)
-    # The first call compiles the binary that records.
-    kernel.timeline(*tensors)
-
-    def measure():
-        with poisoned_allocations():
-            fault = mismatch(kernel(*tensors), expected, 2 * torch.finfo(torch.bfloat16).eps)
-        if fault:
-            yield {"kernel": step, "error": fault}
-            return
-        calls = {"tilec": kernel, "PyTorch": _in_pytorch}
-        seconds = device_seconds({name: functools.partial(call, *tensors) for name, call in calls.items()}, rounds=20)
-        timeline = kernel.timeline(*tensors)
-        print(f"{step}\n{verdict}\n{timeline}\n", flush=True)
-        if pictures:
-            timeline.plot(pictures / f"{step.replace(' ', '-')}.png")
-        yield {
-            "kernel": step,
-            "us": seconds["tilec"] * 1e6,
-            "of PyTorch": seconds["PyTorch"] / seconds["tilec"],
-            "matrix unit, %": 100 * timeline.launches[0].matrix_busy,
-        }
-
-    return measure
+    with poisoned_allocations():
+        result = kernel(*tensors)
+    if fault := mismatch(result, _in_pytorch(*tensors), 2 * torch.finfo(torch.bfloat16).eps):
+        yield {"kernel": step, "error": fault}
+        return
+    calls = {"tilec": kernel, "PyTorch": _in_pytorch}
+    seconds = device_seconds({name: functools.partial(call, *tensors) for name, call in calls.items()}, rounds=20)
+    timelines[step.replace(" ", "-")] = timeline = kernel.timeline(*tensors)
+    print(f"\n{step}\n{verdict}\n{timeline}", flush=True)
+    yield {
+        "kernel": step,
+        "us": seconds["tilec"] * 1e6,
+        "of PyTorch": seconds["PyTorch"] / seconds["tilec"],
+        "matrix unit, %": 100 * timeline.launches[0].matrix_busy,
+    }
 
 
 def run(options):
-    return rows_of(functools.partial(_prepare, options.pictures), STEPS)
+    timelines = {}
+    rows = rows_of(_build, functools.partial(_measure, timelines), STEPS)
+    save(timelines, options.pictures)
+    return rows

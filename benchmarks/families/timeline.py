@@ -11,10 +11,11 @@ from pathlib import Path
 
 import torch
 
+import tilec
 from measure import device_seconds
 from processes import rows_of
 from sources import example
-from tilec.profiler.timeline.recording import Recording
+from tilec.profiler.timeline.recording import Recording, _built, instrumented
 from tilec.profiler.timeline.timeline import Timeline
 
 NEEDS_GPU = True
@@ -32,11 +33,17 @@ KERNELS = {
 }
 
 
-def _kernel(name):
+def _kernel(name, target=None):
+    """With a target, its tensors are empty and on the host."""
     path, shapes, options = KERNELS[name]
     module, function = path.split(".")
-    tensors = [torch.randn(shape, dtype=torch.bfloat16, device="cuda") for shape in shapes]
-    return getattr(example(module), function).compile(*tensors, **options), tensors
+    function, make = (
+        getattr(example(module), function),
+        torch.empty if target else functools.partial(torch.randn, device="cuda"),
+    )
+    tensors = [make(shape, dtype=torch.bfloat16) for shape in shapes]
+    program = function.get_tir(*tensors, **options)
+    return tilec.compile(program, target=target, pass_configs=function.settings.pass_configs), tensors
 
 
 def _counted_shares():
@@ -50,45 +57,57 @@ def _counted_shares():
     return dict(zip(KERNELS, map(float, found))) if len(found) == len(KERNELS) else dict.fromkeys(KERNELS, "ncu failed")
 
 
-def _prepare(pictures, name):
-    if name == _NCU:
-        counted = _counted_shares()
-        return lambda: [counted]
+def adopt(kernel, recording):
+    """Spares `kernel` the compiling of its binary that records, which another process has made."""
+    _built[kernel] = {id(kernel.binary): recording}
+
+
+def save(timelines, folder):
+    for name, timeline in timelines.items() if folder else ():
+        # To draw it again without a GPU.
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(Timeline(timeline.launches)))
+        timeline.plot(folder / f"{name}.png")
+
+
+def _build(name, target):
+    kernel, _ = _kernel(name, target)
+    return instrumented(kernel.binary, kernel.target)
+
+
+def _measure(timelines, name, recording):
     kernel, tensors = _kernel(name)
+    adopt(kernel, recording)
     calls = {"ordinary": kernel, "sampled": Recording(kernel), "every trip": Recording(kernel, every=1)}
     results = [call(*tensors) for call in calls.values()]
-    if pictures:
-        import matplotlib.figure  # noqa: F401
-
-    def measure():
-        if not all(torch.equal(results[0], each) for each in results):
-            yield {"kernel": name, "error": "recording changes the result"}
-            return
-        seconds = device_seconds({key: functools.partial(call, *tensors) for key, call in calls.items()}, rounds=30)
-        start = time.perf_counter()
-        timeline = kernel.timeline(*tensors)
-        print(f"{name}\n{timeline}\n", flush=True)
-        taken = time.perf_counter() - start
-        if pictures and name == _PICTURED:
-            timeline.plot(pictures / "timeline.png")
-            # To draw it again without a GPU.
-            (pictures / "timeline.pickle").write_bytes(pickle.dumps(Timeline(timeline.launches)))
-        yield {
-            "kernel": name,
-            "us": seconds["ordinary"] * 1e6,
-            "overhead, %": 100 * (seconds["sampled"] / seconds["ordinary"] - 1),
-            "with every trip, %": 100 * (seconds["every trip"] / seconds["ordinary"] - 1),
-            "host, s": taken,
-            "notes": "; ".join(timeline.launches[0].notes),
-            "matrix unit, %": 100 * timeline.launches[0].matrix_busy,
-        }
-
-    return measure
+    if not all(torch.equal(results[0], each) for each in results):
+        yield {"kernel": name, "error": "recording changes the result"}
+        return
+    seconds = device_seconds({key: functools.partial(call, *tensors) for key, call in calls.items()}, rounds=30)
+    start = time.perf_counter()
+    timeline = kernel.timeline(*tensors)
+    print(f"\n{name}\n{timeline}", flush=True)
+    if name == _PICTURED:
+        timelines["timeline"] = timeline
+    yield {
+        "kernel": name,
+        "us": seconds["ordinary"] * 1e6,
+        "overhead, %": 100 * (seconds["sampled"] / seconds["ordinary"] - 1),
+        "with every trip, %": 100 * (seconds["every trip"] / seconds["ordinary"] - 1),
+        "host, s": time.perf_counter() - start,
+        "notes": "; ".join(timeline.launches[0].notes),
+        "matrix unit, %": 100 * timeline.launches[0].matrix_busy,
+    }
 
 
 def run(options):
-    *rows, counted = rows_of(functools.partial(_prepare, options.pictures), [*KERNELS, _NCU])
-    return [row | {"by ncu, %": counted.get(row["kernel"], "ncu failed")} for row in rows]
+    """Nsight Compute is slow to start, and `--only '^(?!ncu)'` leaves it out."""
+    timelines, names = {}, [name for name in KERNELS if re.search(options.only, name)]
+    rows = rows_of(_build, functools.partial(_measure, timelines), names)
+    save(timelines, options.pictures)
+    if not re.search(options.only, _NCU):
+        return rows
+    counted = _counted_shares()
+    return [row | {"by ncu, %": counted[row["kernel"]]} for row in rows]
 
 
 if __name__ == "__main__":

@@ -1,24 +1,29 @@
-"""Tuning without a list, beside a search of every configuration in a wide grid."""
+"""The candidates that tuning without a list proposes, beside every configuration in a wide grid.
+
+The rounds are those of `tilec.autotune`. They run here so that all problems share one pool of compilers and one timer.
+"""
 
 import functools
+import inspect
 import itertools
 import os
-from unittest import mock
+import re
 
 import torch
 
-import tilec
 from measure import device_seconds, mismatch, poisoned_allocations
-from processes import gpu_lock, rows_of
+from processes import compilers, reported
 from sources import example
-from tilec.autotuner.compiling import compile_all
-from tilec.autotuner.search import Search
-from tilec.plan import Binary
+from tilec.autotuner.proposals import Proposals
+from tilec.autotuner.search import _MOST_ROUNDS
+from tilec.autotuner.supply import run_time_sizes
+from tilec.plan import Variant
+from tilec.runtime.devices import choose_target
+from tilec.runtime.kernel import JITKernel
 
 NEEDS_GPU = True
 # The first timings are short, so this many of the grid's best are timed again beside the choice.
 _FINALISTS = 5
-_OPTIONS = {"warmup": 3, "rep": 15, "early_stop": True, "early_stop_factor": 1.3, "isolate": False, "skip_check": True}
 
 
 def _grid(fits, **values):
@@ -72,57 +77,112 @@ def _text(config):
     return "/".join(map(str, config.values()))
 
 
-def _search(function, tensors, arguments):
-    """The configurations that were timed, fastest first. Searches compile side by side, and take turns at the GPU."""
-
-    def try_alone(*candidate, try_one=Search._try):
-        with gpu_lock():
-            return try_one(*candidate)
-
-    with mock.patch.object(Search, "_try", try_alone):
-        kernel = tilec.autotune(**_OPTIONS)(function).compile(*tensors, **arguments)
-    return kernel, sum(not isinstance(latency, str) for _, latency in kernel.tuning.trials)
+def _problem(name):
+    return next(rest for own, *rest in problems() if own == name)
 
 
-def _compiled(function, tensors, arguments, grid, target):
-    """The kernels of those configurations that compile, by way of the disk cache."""
-    recipes = [function.settings.recipe(function.get_tir(*tensors, **arguments, **each)) for each in grid]
-    built = [grid[n] for n, result in compile_all(dict(enumerate(recipes)), target, 100) if isinstance(result, Binary)]
-    return {_text(each): function.compile(*tensors, **arguments, **each) for each in built}
+def _recipe(name, config):
+    function, shapes, arguments, _ = _problem(name)
+    tensors = [torch.empty(shape, dtype=torch.bfloat16) for shape in shapes]
+    return function.settings.recipe(function.get_tir(*tensors, **arguments, **config))
 
 
-def _prepare(name):
-    os.environ.update(TILEC_TUNING_PROCESSES=str(max(len(os.sched_getaffinity(0)) // 4, 1)), TILEC_PROGRESS="0")
-    ((function, shapes, arguments, grid),) = (rest for own, *rest in problems() if own == name)
-    with gpu_lock():
-        tensors = [torch.randn(shape, dtype=torch.bfloat16, device="cuda") for shape in shapes]
-    tuned, timings = _search(function, tensors, arguments)
-    # The other searches may still be timing.
-    os.nice(10)
-    kernels = _compiled(function, tensors, arguments, grid, tuned.target)
+def _build(name, config, target):
+    """None for a configuration that does not compile."""
+    try:
+        recipe = _recipe(name, config)
+        return recipe, recipe.build(target, Variant())
+    except Exception:
+        return None
 
-    def measure():
-        calls = {text: functools.partial(kernel, *tensors) for text, kernel in kernels.items()}
-        first = device_seconds(calls, rounds=3, warmup_rounds=1)
-        print(name, *(f"{text} {first[text] * 1e6:.1f}" for text in sorted(first, key=first.get)), sep=", ", flush=True)
-        finalists, choice = sorted(first, key=first.get)[:_FINALISTS], _text(tuned.config)
-        calls = {text: calls[text] for text in finalists} | {choice: functools.partial(tuned, *tensors)}
-        taken = device_seconds(calls, rounds=20)
+
+def _propose(proposals, trials):
+    """The proposals come back too, since they remember."""
+    return proposals, proposals.following(trials, sum(not isinstance(each, str) for _, each in trials))
+
+
+class _Study:
+    """One problem's search and grid. A configuration that is in both is compiled once."""
+
+    def __init__(self, name, pool, target):
+        self.name, self._pool, self._target = name, pool, target
+        function, self._shapes, _, self.grid = _problem(name)
+        defaults = inspect.signature(function.func).parameters
+        self._waiting = [{key: defaults[key].default for key in self.grid[0]}]
+        self._jobs, self._calls, self._trials = {}, {}, []
+        sizes_of = functools.partial(run_time_sizes, passed=None)
+        proposals = Proposals(self._waiting[0], functools.partial(_recipe, name), target, sizes_of)
+        self._proposing = pool.submit(_propose, proposals, [])
+
+    @functools.cached_property
+    def _tensors(self):
+        return [torch.randn(shape, dtype=torch.bfloat16, device="cuda") for shape in self._shapes]
+
+    def compile(self, configs):
+        for config in configs:
+            if _text(config) not in self._jobs:
+                self._jobs[_text(config)] = self._pool.submit(_build, self.name, config, self._target)
+
+    def _call(self, recipe, binary):
+        def build(target, variant):
+            return binary if variant == Variant() else recipe.build(target, variant)
+
+        return functools.partial(JITKernel(recipe.signature, build, recipe.outputs, self._target), *self._tensors)
+
+    def _time(self, texts, rounds):
+        """Of those that compile."""
+        for text in texts:
+            if text not in self._calls and (built := self._jobs[text].result()):
+                self._calls[text] = self._call(*built)
+                self._calls[text]()
+        return device_seconds({text: self._calls[text] for text in texts if text in self._calls}, rounds, 1)
+
+    def start_round(self):
+        """Whether there is one."""
+        self._proposals, configs = self._proposing.result()
+        self._waiting += configs
+        self.compile(self._waiting)
+        return bool(self._waiting)
+
+    def end_round(self):
+        seconds = self._time([*map(_text, self._waiting)], 5)
+        self._trials += [(config, seconds.get(_text(config), "does not compile")) for config in self._waiting]
+        self._waiting, self._proposing = [], self._pool.submit(_propose, self._proposals, self._trials)
+
+    def time_grid(self):
+        seconds = self._time([*map(_text, self.grid)], 3)
+        self._ranked = sorted(seconds, key=seconds.get)
+        print(self.name, *(f"{text} {seconds[text] * 1e6:.1f}" for text in self._ranked), sep=", ", flush=True)
+
+    def rows(self):
+        timed = {_text(config): each for config, each in self._trials if not isinstance(each, str)}
+        finalists, choice = self._ranked[:_FINALISTS], min(timed, key=timed.get)
+        taken = self._time([*finalists, choice], 20)
         best = min(finalists, key=taken.get)
         with poisoned_allocations():
-            fault = mismatch(calls[choice](), calls[best](), 2 * torch.finfo(torch.bfloat16).eps)
+            fault = mismatch(self._calls[choice](), self._calls[best](), 2 * torch.finfo(torch.bfloat16).eps)
         yield {
-            "kernel": name,
-            "timings": timings,
+            "kernel": self.name,
+            "timings": len(timed),
             "choice": choice,
             "us": taken[choice] * 1e6,
-            "grid": len(kernels),
+            "grid": len(self._ranked),
             "grid's best": best,
             "speed, of the grid's best": taken[best] / taken[choice],
         } | ({"error": fault} if fault else {})
 
-    return measure
-
 
 def run(options):
-    return rows_of(_prepare, [name for name, *_ in problems()])
+    target = choose_target(None)
+    with compilers(os.cpu_count()) as pool:
+        studies = [_Study(name, pool, target) for name, *_ in problems() if re.search(options.only, name)]
+        for study in studies:
+            study.compile(study.grid)
+        searching = [study for study in studies if study.start_round()]
+        for study in studies:
+            study.time_grid()
+        for _ in range(_MOST_ROUNDS):
+            for study in searching:
+                study.end_round()
+            searching = [study for study in searching if study.start_round()]
+        return [row for study in studies for row in reported(study.name, study.rows())]

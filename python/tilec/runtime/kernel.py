@@ -149,8 +149,8 @@ class JITKernel(Handled):
     def timeline(self, *arguments: Any, every: int | None = None, records: int | None = None) -> Timeline:
         """Makes one call on the GPU, through a second binary that records when each role works and what it waits for.
 
-        It times one in `every` trips of a loop, by default one in 8. `records` is the room of each group of threads, by
-        default its share of 256 MiB.
+        It times one in `every` trips of a loop, by default one in 16. `records` is the room of each group of threads,
+        by default its share of 256 MiB.
         """
         from tilec.profiler.timeline.recording import record
 

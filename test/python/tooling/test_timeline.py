@@ -293,6 +293,35 @@ def test_recording_neither_spills_nor_serializes_on_hopper(function, options):
     assert "%clock" in recording.asm["ptx"] and "%clock" not in kernel.asm["ptx"]
 
 
+@FULL
+def test_an_epilogue_that_probes_would_spill_is_timed_as_one_piece():
+    @T.prim_func
+    def layer(
+        X: T.Tensor((8192, 2048), T.bfloat16),
+        bias: T.Tensor((8192,), T.bfloat16),
+        Y: T.Tensor((8192, 8192), T.bfloat16),
+    ):
+        with T.Kernel(64, 64, threads=128) as (bx, by):
+            x, w = T.alloc_shared((128, 64), T.bfloat16), T.alloc_shared((128, 64), T.bfloat16)
+            acc = T.alloc_fragment((128, 128), T.float32)
+            T.clear(acc)
+            for k in T.Pipelined(32, num_stages=6):
+                T.copy(X[by * 128, k * 64], x)
+                T.copy(X[bx * 128, k * 64], w)
+                T.gemm(x, w, acc, transpose_B=True)
+            with T.region("GELU"):
+                for i, j in T.Parallel(128, 128):
+                    y = acc[i, j] + bias[bx * 128 + j]
+                    acc[i, j] = 0.5 * y * (1 + T.tanh(0.79788456 * (y + 0.044715 * y * y * y)))
+            T.copy(acc, Y[by * 128, bx * 128])
+
+    kernel = tilec.compile(layer, -1, target="sm_90a")
+    recording, (legend,) = instrumented(kernel.binary, kernel.target)
+    assert legend.is_coarse and recording.resources[legend.entry].spilled_bytes == 0
+    kinds = {each.kind for site in legend.sites for each in site.activities}
+    assert kinds >= {"load", "multiply"} and not kinds & {"region", "store"}
+
+
 def made_up(clock=0, trips=10):
     """Each trip of 1000 cycles waits 310 for a load and 90 to issue a gemm, then works, at 2 GHz."""
 
@@ -333,11 +362,24 @@ def test_untimed_trips_and_blocks_are_taken_to_be_like_the_timed_ones():
     assert str(Timeline([decode(legend, words.astype(np.uint32), 64, 1, (), 6, 3)])).splitlines() == [
         "made_up: 8000 cycles (4.0 us at 2000 MHz), 6 blocks on 2 multiprocessors",
         "    the matrix unit is busy 45% of the time",
-        "    threads spend 38% of the time on the gemm at line 3",
+        "    threads spend 45% of the time on the gemm at line 3",
         "    threads wait 30% of the time for the load at line 2",
         "    threads work 25% of the time at line 1",
-        "    threads spend 8% of the time on scalar code, signals and probes",
         "    note: one block in 3 is recorded, and stands for the others",
+    ]
+
+
+def test_blocks_that_never_ran_and_threads_that_have_finished_do_not_count():
+    barrier = Activity("barrier", "the barrier", (SourceLine("/kernel.py", 1),))
+    sites = [Site(), Site(), Site(), Site((barrier,), (False,), after=(SourceLine("/kernel.py", 2),))]
+    sites += [Site((barrier,), (False,))]
+    records = [(START, 0, 0, 0), (3, 0, 250, 250), (4, 1000, 4000, 4000), (END, 0, 2000, 4000)]
+    words = np.array([[(0, 0, 0, 0), *records], [(0, 0, 0, 0)] * 5], np.uint32)
+    legend = Legend("made_up", [Recorder("threads", range(32), 0)], sites, {})
+    assert str(Timeline([decode(legend, words, 64, 1, (), 2, 1)])).splitlines() == [
+        "made_up: 4000 cycles (2.0 us at 2000 MHz), 1 block on 1 multiprocessor",
+        "    threads work 75% of the time at line 2",
+        "    threads wait 25% of the time for the barrier at line 1",
     ]
 
 

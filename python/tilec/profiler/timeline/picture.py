@@ -14,7 +14,7 @@ from .tracks import Launch, Track, place_text
 
 # Work is green or blue, and waits are warm or grey.
 _COLOURS = {
-    kinds.WORK: ("#8cd17d", "#59a14f", "#c5e6b8"),
+    kinds.WORK: ("#8cd17d", "#59a14f", "#c5e6b8", "#86bcb6"),
     kinds.MULTIPLY: ("#6f9fd0", "#a9c9ea", "#4e79a7"),
     kinds.GEMM: ("#f1ce63", "#d9a520", "#f7e3a1"),
     kinds.TURN: ("#f5b97f",),
@@ -27,14 +27,10 @@ _COLOURS = {
     kinds.UNTIMED: ("#e6eef5",),
     kinds.REGION: ("#d4a6c8", "#b07aa1", "#e9d0e3"),
 }
-_SPANS_IN_DETAIL, _MOST_WINDOWS = 32, 400
+_SPANS_IN_DETAIL, _MOST_WINDOWS = 24, 400
 # Of a track's time in detail.
 _LEAST_SHARE = 0.015
-_INCHES, _LETTERS_ACROSS = 10, 150
-
-
-def _is(track: Track, kind: str) -> Any:
-    return np.array([each.kind == kind for each in track.activities])[track.table[:, 2]]
+_INCHES, _LETTERS_ACROSS = 10, 140
 
 
 def _lengths(table: Any, window: tuple[int, int]) -> Any:
@@ -44,7 +40,7 @@ def _lengths(table: Any, window: tuple[int, int]) -> Any:
 def _typical(tracks: Sequence[Track]) -> tuple[int, int]:
     """A few trips of the busiest track's loop, near the middle, of which the other tracks time as much as may be."""
     table = max((track.table for track in tracks), key=len)
-    untimed = np.concatenate([track.table[_is(track, kinds.UNTIMED)] for track in tracks])
+    untimed = np.concatenate([track.table[track.has_kind(kinds.UNTIMED)] for track in tracks])
     unwanted = np.concatenate([untimed, table[table[:, 4] == 0]])
     middle = (count := max(len(table) - _SPANS_IN_DETAIL, 0)) // 2
     firsts = sorted(range(count + 1), key=lambda first: abs(first - middle))[:_MOST_WINDOWS]
@@ -77,7 +73,7 @@ def _write_names(axes: Any, row: int, track: Track, window: tuple[int, int], hom
     room = _lengths(track.table, window) * _LETTERS_ACROSS / max(window[1] - window[0], 1)
     for (start, end, number, *_), letters in zip(track.table[room > 4].tolist(), room[room > 4]):
         activity = track.activities[number]
-        if name := next((each for each in _names(activity, home) if len(each) < letters), None):
+        if name := next((each for each in _names(activity, home) if len(each) + 1 < letters), None):
             place = (
                 (max(start, window[0]) + min(end, window[1])) / 2,
                 row - 0.05 + 0.47 * (activity.kind == kinds.REGION),
@@ -110,7 +106,7 @@ def draw(launch: Launch, block: int, cycles: tuple[int, int] | None) -> Any:
     except ImportError:
         raise ImportError("drawing a timeline needs matplotlib: pip install matplotlib") from None
 
-    if not (tracks := [track for track in launch.tracks if track.block == block and len(track.table)]):
+    if not (tracks := [each.by_statement() for each in launch.tracks if each.block == block and len(each.table)]):
         hint = f"; the multiples of {launch.stride} are" * (launch.stride > 1)
         raise ValueError(f"block {block} of {launch.entry} is not recorded{hint}")
     activities, home = tracks[0].activities, home_of(launch)
@@ -123,7 +119,7 @@ def draw(launch: Launch, block: int, cycles: tuple[int, int] | None) -> Any:
     figure = Figure((_INCHES, 1.3 + 0.6 * len(tracks) + 0.06 * len(handles)), layout="constrained")
     overview, closer = figure.subplots(2, height_ratios=(1, 4))
     for row, track in enumerate(tracks):
-        in_loops, is_region = track.table[:, 4] > 0, _is(track, kinds.REGION)
+        in_loops, is_region = track.table[:, 4] > 0, track.has_kind(kinds.REGION)
         # Trips are too many to tell apart there.
         _bars(overview, row, track.table[in_loops & ~is_region], _COLOURS[kinds.UNTIMED][0])
         _draw_spans(overview, row, track, track.table[~in_loops], colours)

@@ -44,13 +44,13 @@ _MOST_RECORDS = 1 << 31
 _RESIDENT_BLOCKS = 2
 # For a producer that has no room for its probes.
 _MORE_REGISTERS = (0, 8, 16)
-_EVERY, _RAREST = 8, 1024
+_EVERY, _RAREST = 16, 1024
 
 _built: weakref.WeakKeyDictionary[JITKernel, dict[int, tuple[Binary, list[Legend]]]] = weakref.WeakKeyDictionary()
 
 
 @on_deep_stack
-def _compile(binary: Binary, target: Target, more_registers: int) -> tuple[Binary, list[Legend]]:
+def _compile(binary: Binary, target: Target, more_registers: int, is_coarse: bool) -> tuple[Binary, list[Legend]]:
     """The "tile" stage has the variant, and the switches with which the ordinary binary was compiled at last."""
     token = remark_sink.set(lambda location, message: None)
     try:
@@ -63,7 +63,7 @@ def _compile(binary: Binary, target: Target, more_registers: int) -> tuple[Binar
                 if step.name == FOLLOWS:
                     if more_registers:
                         enlarge_producers(module.operation, target, more_registers)
-                    legends = instrument(module.operation, target, is_frugal=more_registers > 0)
+                    legends = instrument(module.operation, target, more_registers > 0, is_coarse)
                     module.operation.verify()
             built = target.assemble(module, options)
     finally:
@@ -79,8 +79,8 @@ def _shortage(binary: Binary) -> tuple[int, int]:
 def instrumented(binary: Binary, target: Target) -> tuple[Binary, list[Legend]]:
     """The binary that records, and a legend for each launch. The roles keep their registers if those will do."""
     tried = []
-    for more in _MORE_REGISTERS:
-        tried.append(_compile(binary, target, more))
+    for is_coarse, more in itertools.product((False, True), _MORE_REGISTERS):
+        tried.append(_compile(binary, target, more, is_coarse))
         if _shortage(tried[-1][0]) <= _shortage(binary):
             break
     return min(tried, key=lambda each: _shortage(each[0]))
@@ -178,6 +178,7 @@ class Recording(Variants):
             longest = int(records[:, :, 0].count_nonzero(1).max())
             words = records[:, : longest + 1].cpu().numpy().view(np.uint32)
             notes = _distortions(self._ordinary, self._recording, legend.entry)
+            notes += ["regions and waits for stores count as work, since timing them would spill"] * legend.is_coarse
             rate = self._target.card and self._target.card.engines.matrix
             found.append(decode(legend, words, records.shape[1], rate, notes, grid, stride))
         return found

@@ -7,13 +7,13 @@ import itertools
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilec.errors import SourceLine
-from tilec.transforms.timeline.activities import LOAD, REGION, UNTIMED, UPKEEP, WORK, Activity
+from tilec.transforms.timeline.activities import BARRIER, LOAD, MULTIPLY, REGION, UNTIMED, UPKEEP, WAITS, WORK, Activity
 from tilec.transforms.timeline.record_clocks import END, FIELD_SHIFTS, PASSED, START, Legend
 from tilec.transforms.timeline.recorders import Recorder
 
@@ -57,7 +57,32 @@ class Track:
     @property
     def name(self) -> str:
         role, threads, team = self.recorder
+        if role == "threads":
+            return f"threads {threads.start} to {threads[-1]}" + ": second team" * team
         return f"{role}{', second team' * team}: threads {threads.start} to {threads[-1]}"
+
+    def has_kind(self, *kinds: str) -> Any:
+        """For each row of the table."""
+        return np.array([each.kind in kinds for each in self.activities])[self.table[:, 2]]
+
+    def by_statement(self) -> Track:
+        """As the summary and the picture show it, with upkeep as part of the work or the gemm that it leads up to.
+
+        Upkeep is slow mostly where it queues behind a gemm in flight, so apart it would look like a loss. A barrier
+        that nothing follows is left out, since threads that wait there have finished.
+        """
+        table, rows = self.table.copy(), np.arange(len(self.table))
+        busy = np.flatnonzero(~self.has_kind(UPKEEP, REGION, *WAITS))
+        if not len(busy):
+            return self
+        leaders = busy[np.minimum(np.searchsorted(busy, rows), len(busy) - 1)]
+        joins = self.has_kind(UPKEEP) & self.has_kind(WORK, MULTIPLY)[leaders] & (rows < leaders)
+        table[joins, 2] = table[leaders[joins], 2]
+        table = table[~(self.has_kind(BARRIER) & (rows > busy[-1]))]
+        continues = (table[1:, 0] == table[:-1, 1]) & (table[1:, [2, 4]] == table[:-1, [2, 4]]).all(axis=1)
+        merged = table[np.append(True, ~continues)]
+        merged[:, 1] = table[np.append(~continues, True), 1]
+        return replace(self, table=merged)
 
     def spans(self) -> Iterator[Span]:
         for start, end, number, stage, _ in self.table.tolist():
@@ -108,8 +133,8 @@ class Launch:
         """For each role, the share of its time that each activity took, largest first."""
         found = {}
         for role in dict.fromkeys(track.recorder.role for track in self.tracks):
-            tracks = [each for each in self.tracks if each.recorder.role == role]
-            total = sum(each.end - each.start for each in tracks)
+            tracks = [each.by_statement() for each in self.tracks if each.recorder.role == role]
+            total = sum(int(np.diff(each.table[~each.has_kind(REGION), :2]).sum()) for each in tracks)
             cycles = _cycles_by_activity(np.concatenate([each.table for each in tracks]), tracks[0].activities)
             ranked = (number for number in np.argsort(-cycles, kind="stable") if cycles[number])
             found[role] = {tracks[0].activities[number]: float(cycles[number] / total) for number in ranked}
@@ -231,4 +256,6 @@ def decode(
         tracks.append(Track(block * stride, legend.recorders[recorder], *when, table, gemms, decoder.activities))
     if cut := sum(each.is_cut for each in tracks):
         notes = [*notes, f"{cut} tracks filled their {capacity - 1} records before the end; pass more as records=..."]
+    # Of persistent blocks, `blocks` is only a bound.
+    blocks = min(blocks, max((each.block + stride for each in tracks), default=0))
     return Launch(legend.entry, tracks, megahertz, matrix_rate, notes, blocks, stride)

@@ -53,6 +53,7 @@ from tilec.transforms.passes import module_pass
 from .activities import (
     MULTIPLY,
     REGION,
+    STORE,
     TURN,
     UNTIMED,
     Activity,
@@ -95,6 +96,7 @@ class Legend(NamedTuple):
     recorders: Sequence[Recorder]
     sites: Sequence[Site]
     own_loads: Mapping[SourceLine, str]
+    is_coarse: bool = False
 
 
 class _Run(NamedTuple):
@@ -113,10 +115,11 @@ def _stage_of(op: Op) -> ir.Value | None:
 
 
 class _Instrumenter:
-    def __init__(self, kernel: Op, target: Target, is_frugal: bool) -> None:
+    def __init__(self, kernel: Op, target: Target, is_frugal: bool, is_coarse: bool) -> None:
         if (probes := target.probes) is None:
             raise PassError(kernel, f"a timeline cannot be recorded on {target.name}")
         self._kernel, self._target, self._probes, self._is_frugal = kernel, target, probes, is_frugal
+        self._is_coarse = is_coarse
         self._recorders = recorders_of(kernel, target)
         # A tag of zero marks an unwritten record.
         self._sites = [Site()] * (END + 1)
@@ -135,6 +138,8 @@ class _Instrumenter:
             op: [n for n in regions_of(op.location) if n not in inside and op.name != "tile.threads"] for op in ops
         }
         found = {op: each for op in ops if (each := activity_of(op, self._kernel))}
+        if self._is_coarse:
+            names, found = {op: [] for op in ops}, {op: each for op, each in found.items() if each.kind != STORE}
         holders: dict[Op, int] = {}
         for op in (op for op in ops if op not in found and op.name != "tile.parallel"):
             first = len(self._sites)
@@ -308,7 +313,7 @@ class _Instrumenter:
             control.store(s.value_of(self._first_place(stride)), self._place, [0])
             self._mark(START)
         self._mark_ends(top)
-        return Legend(self._kernel.label.value, self._recorders, self._sites, own_loads(self._kernel))
+        return Legend(self._kernel.label.value, self._recorders, self._sites, own_loads(self._kernel), self._is_coarse)
 
 
 def enlarge_producers(module: Op, target: Target, more: int) -> None:
@@ -324,8 +329,12 @@ def enlarge_producers(module: Op, target: Target, more: int) -> None:
                     set_attr(op, "registers", shares[count == least])
 
 
-def instrument(module: Op, target: Target, is_frugal: bool = False) -> list[Legend]:
-    """If it `is_frugal`, a role of one thread times all its trips, and so saves the registers that sampling takes."""
+def instrument(module: Op, target: Target, is_frugal: bool = False, is_coarse: bool = False) -> list[Legend]:
+    """If it `is_frugal`, a role of one thread times all its trips, and so saves the registers that sampling takes.
+
+    If it `is_coarse`, regions and waits for stores have no probes. The assembler can then finish an epilogue piece by
+    piece, where it would else hold the partial results of all pieces across a probe.
+    """
     legends = []
     for kernel in walk(module, "tile.kernel"):
         function = enclosing(kernel, "func.func")
@@ -337,7 +346,7 @@ def instrument(module: Op, target: Target, is_frugal: bool = False) -> list[Lege
             )
             if "arg_attrs" in function.attributes:
                 function.arg_attrs = ir.ArrayAttr.get([*function.arg_attrs, *[ir.DictAttr.get({})] * len(added)])
-            legends.append(_Instrumenter(kernel, target, is_frugal).run(*added))
+            legends.append(_Instrumenter(kernel, target, is_frugal, is_coarse).run(*added))
     return legends
 
 
