@@ -1,4 +1,4 @@
-"""Draws tilec's speed as a ratio to each family's yardstick. As a script, it draws a JSON file of results."""
+"""Draws tilec's speed as a ratio to the fastest peer. As a script, it draws a JSON file of results."""
 
 import json
 import statistics
@@ -7,46 +7,49 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
+_RENAMED = {"GELU": "GEMM + GELU", "cross-entropy": "GEMM + cross-entropy", "fp16 GEMM": None}
 _GROUPS = {
-    "gemm": lambda row: "GEMM, 16-bit",
-    "gemm_fp8": lambda row: "GEMM, fp8",
-    "gemm_int4": lambda row: "GEMM, 4-bit weights",
-    "attention": lambda row: "attention forward",
+    "records": lambda row: _RENAMED.get(row["kernel"], row["kernel"].removeprefix("causal ")),
     "attention_backward": lambda row: "attention backward",
-    "bandwidth": lambda row: row["kernel"],
+    "gemm": lambda row: "16-bit GEMM, round shapes",
+    "shapes": lambda row: "fp16 GEMM, odd shapes",
+    "gemm_fp8": lambda row: "fp8 GEMM",
+    "bandwidth": lambda row: "norms, casts and decoding",
 }
 
 
-def _bars(results):
-    """Yields a label, and the geometric means of tilec's and of TileLang's ratio to the yardstick."""
+def _ratios(row):
+    """Beside each peer that is not tilec itself."""
+    peers = (name for name in row if name.startswith("of ") and not name.startswith(("of export", "of flipped")))
+    return {name[3:]: row[name] for name in peers if isinstance(row[name], float)}
+
+
+def _groups(results):
+    """Yields a label, and each row's ratio to its fastest peer."""
     for family, group_of in _GROUPS.items():
         groups = {}
         for row in results.get(family, ()):
-            if row.get("tuning", "geometric mean") != "geometric mean":
-                groups.setdefault(group_of(row), []).append(row)
+            if row.get("tuning") != "geometric mean" and _ratios(row) and (label := group_of(row)):
+                groups.setdefault(label, []).append(_ratios(row))
         for label, rows in groups.items():
-            column = next(name for name in rows[0] if name.startswith("of ") and name != "of TileLang")
-            ours = statistics.geometric_mean(row[column] for row in rows)
-            ratios = [row.get("of TileLang") for row in rows]
-            measured = all(isinstance(ratio, float) for ratio in ratios)
-            yield f"{label} / {column[3:]}", ours, ours / statistics.geometric_mean(ratios) if measured else 0
+            peer = statistics.mode(min(row, key=row.get) for row in rows)
+            yield f"{label} / {peer}", [min(row.values()) for row in rows]
 
 
 def draw(results, gpu, path):
-    labels, *series = zip(*_bars(results))
+    labels, groups = zip(*_groups(results))
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tilec"})
-    figure, axes = plt.subplots(figsize=(8, 0.45 * len(labels) + 1), layout="constrained")
-    for shift, name, colour, ratios in zip((-0.2, 0.2), ("tilec", "TileLang"), ("#1f6feb", "#b0b7c0"), series):
-        bars = axes.barh([place + shift for place in range(len(labels))], ratios, 0.4, label=name, color=colour)
-        texts = [f"{ratio:.2f}" if ratio else "" for ratio in ratios]
-        axes.bar_label(bars, texts, padding=3, fontsize=8, bbox={"color": "white", "pad": 0})
+    figure, axes = plt.subplots(figsize=(8, 0.3 * len(labels) + 1), layout="constrained")
+    for place, ratios in enumerate(groups):
+        mean = statistics.geometric_mean(ratios)
+        axes.plot([min(ratios), max(ratios)], [place] * 2, color="#b0b7c0", linewidth=5, solid_capstyle="butt")
+        axes.plot(mean, place, "o", color="#1f6feb")
+        axes.text(1.01, place, f"{mean:.2f}", transform=axes.get_yaxis_transform(), va="center")
     axes.axvline(1, color="black", linewidth=0.6, zorder=0)
     axes.set_yticks(range(len(labels)), labels)
     axes.invert_yaxis()
-    axes.margins(x=0.08, y=0.02)
-    axes.set_xlabel(f"speed as a ratio to the yardstick, from the same source\n{gpu}")
+    axes.set_xlabel(f"speed as a ratio to the fastest peer: range and geometric mean\n{gpu}")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower right")
     figure.savefig(path, metadata={"Date": None})
 
 
