@@ -106,7 +106,10 @@ def end_of(use: Use, handoff: Handoff, schedule: Schedule, completions: Mapping[
 def _set_times(handoff: Handoff, schedule: Schedule, completions: Mapping[Node, Completion]) -> None:
     for turn in handoff.turns:
         firsts = [schedule.span(use.op, handoff.block)[0] for use in turn.uses]
-        lasts = [end_of(use, handoff, schedule, completions) for use in turn.uses]
+        ends = {use: end_of(use, handoff, schedule, completions) for use in turn.uses}
+        # What only has to follow the wait must not keep the slot, which a later fill may need before then.
+        lasts = [end for use, end in ends.items() if use.access and use.access.scope != "global"]
+        lasts = lasts or sorted(ends.values())[:1]
         if turn is handoff.producer:
             turn.start, turn.end = min(firsts).plus(ACQUIRE), max(lasts).plus(COMMIT)
         elif turn.uses:
