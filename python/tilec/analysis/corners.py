@@ -51,6 +51,16 @@ def _corner(slopes: Iterable[int], loop: Op) -> list[int]:
     return [extent - 1 if slope > 0 else 0 for slope, extent in zip(slopes, loop.extents)]
 
 
+def extreme_iterations(check: Op, loop: Op, extents: list[int]) -> list[list[int]] | None:
+    """Two iterations such that an unsigned `index < size` holds in all, if it does in both."""
+    slopes, half = _gradient(check.lhs, loop), 1 << check.lhs.type.width - 1
+    if slopes is None or _gradient(check.rhs, loop) != [0] * len(extents) or Integers().bounds(check.rhs).low < 0:
+        return None
+    if sum(abs(slope) * (extent - 1) for slope, extent in zip(slopes, extents)) >= half:
+        return None
+    return [[extent - 1 if sign * slope > 0 else 0 for slope, extent in zip(slopes, extents)] for sign in (-1, 1)]
+
+
 def hardest_iteration(mask: Op, loop: Op) -> Hardest | None:
     """The indices at which a comparison is the first to fail, if there are such."""
     predicate = s.COMPARISONS[get_attr(mask, "predicate")]

@@ -42,10 +42,16 @@ def floor_remainder(op: Op) -> tuple[ir.Value, ir.Value] | None:
     product = definer(op.rhs) if op.name == "arith.subi" else None
     if product is None or product.name != "arith.muli":
         return None
-    quotient = definer(product.lhs)
-    if quotient is None or quotient.name != "arith.floordivsi" or (quotient.lhs, quotient.rhs) != (op.lhs, product.rhs):
-        return None
-    return op.lhs, product.rhs
+    for quotient, divisor in ((definer(product.lhs), product.rhs), (definer(product.rhs), product.lhs)):
+        if quotient is None or quotient.name != "arith.floordivsi":
+            continue
+        if quotient.lhs == op.lhs and _are_equal(known(quotient.rhs), known(divisor)):
+            return op.lhs, divisor
+    return None
+
+
+def _are_equal(a: Int, b: Int) -> bool:
+    return isinstance(a, int) == isinstance(b, int) and a == b
 
 
 class Integers:

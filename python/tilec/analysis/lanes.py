@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,14 +11,14 @@ import numpy as np
 from tilec._mlir import ir
 from tilec.ir.attributes import get_attr
 from tilec.ir.scalars import COMPARISONS, known
-from tilec.ir.structure import Op, blocks_of, definer, home_of, is_inside
+from tilec.ir.structure import Op, blocks_of, definer, home_of, is_inside, walk
 from tilec.ir.windows import Window, window_of
 from tilec.layout import memory
 from tilec.layout.digits import Table
 from tilec.layout.layout import TileLayout
 from tilec.plan import ALIGNMENT
 
-from .effects import address_divisor, is_pure
+from .effects import ELEMENT_OPS, accesses_in, address_divisor, is_pure
 from .evaluation import apply, can_apply
 from .integers import Integers
 
@@ -37,10 +37,15 @@ class Form(NamedTuple):
 
 
 class Lanes:
-    """Looks at `loop`, whose `indices` count from 0 to `extents`, along dimension `dim`."""
+    """Looks at `loop`, whose `indices` count from 0 to `extents`, along dimension `dim`.
 
-    def __init__(self, loop: Op, indices: Sequence[ir.Value], extents: Sequence[int], dim: int) -> None:
-        self.loop, self.dim, self.integers = loop, dim, Integers()
+    The addresses in `aligned` count as multiples of `ALIGNMENT`. Whoever relies on that must test it.
+    """
+
+    def __init__(
+        self, loop: Op, indices: Sequence[ir.Value], extents: Sequence[int], dim: int, aligned: Sequence[ir.Value] = ()
+    ) -> None:
+        self.loop, self.dim, self.integers, self._aligned = loop, dim, Integers(), set(aligned)
         self.limit = math.gcd(extents[dim], WIDEST)
         self._zero = np.zeros([1] * len(extents), dtype=np.int64)
         grids = np.ix_(*map(np.arange, extents))
@@ -81,15 +86,15 @@ class Lanes:
         """How many neighbouring iterations one instruction can serve, for a global, shared or local access."""
         return max(self.group_width(access, 1, vector_bytes), 1)
 
-    def group_width(self, access: Op, count: int, vector_bytes: int) -> int:
+    def group_width(self, access: Op, count: int, vector_bytes: int, is_masked: bool = True) -> int:
         """The same, where each iteration touches `count` elements from that of `access` on. It may be 0."""
         window, indices = window_of(access.buffer), list(access.indices)
-        dim, aligned = self._aligned_dim(window, indices, vector_bytes)
+        dim, aligned = aligned_dim(window, indices, vector_bytes, self.integers, self._aligned)
         if dim is None or (access.name != "tile.atomic" and "order" in access.attributes):
             return 0
         if count > 1 and dim != len(indices) - 1:
             return 0
-        others = indices[:dim] + indices[dim + 1 :] + ([access.mask] if access.mask is not None else [])
+        others = indices[:dim] + indices[dim + 1 :] + ([access.mask] if is_masked and access.mask is not None else [])
         form = self._form(indices[dim])
         elements = math.gcd(min(aligned, max(vector_bytes * 8 // window.type.bits, 1)), form.divisor)
         width = min(elements // count, form.run, *map(self.run, others))
@@ -101,24 +106,6 @@ class Lanes:
                 break
             width //= 2
         return width
-
-    def _aligned_dim(self, window: Window, indices: list[ir.Value], vector_bytes: int) -> tuple[int | None, int]:
-        """The dimension that is contiguous in memory, and the elements to which its rows are aligned."""
-        shape = window.type.shape
-        if window.scope != "global":
-            return len(shape) - 1, memory.contiguous_run(window.layout or memory.linear(shape), WIDEST)
-        tensor = window.root
-        dim = next((d for d in reversed(range(len(shape))) if known(tensor.strides[d]) == 1 and shape[d] != 1), None)
-        address = tensor.address
-        is_integer = isinstance(address.type, ir.IntegerType)
-        aligned = self.integers.bounds(address).divisor if is_integer else address_divisor(address)
-        # An access beyond this alignment goes in pieces, unless a call can be asked for more.
-        aligned = max(aligned, vector_bytes) if aligned >= ALIGNMENT else aligned
-        width = math.gcd(max(aligned * 8 // window.type.bits, 1), WIDEST)
-        for other, (index, stride) in enumerate(zip(indices, tensor.strides)):
-            if other != dim and shape[other] != 1:
-                width = math.gcd(width, self.integers.bounds(index).divisor * self.integers.bounds(stride).divisor)
-        return dim, width
 
     def _table_run(self, table: Table) -> int:
         if table.shape[self.dim] == 1:
@@ -216,6 +203,42 @@ class Lanes:
                 return Form(a.table % step, 0, self.limit)
             return Form(a.table % common, common, self._steps_run(a, step))
         return None
+
+
+def aligned_dim(
+    window: Window, indices: Sequence[ir.Value], vector_bytes: int, integers: Integers, tested: Container[ir.Value] = ()
+) -> tuple[int | None, int]:
+    """The dimension that is contiguous in memory, and the elements to which its rows are aligned."""
+    shape = window.type.shape
+    if window.scope != "global":
+        return len(shape) - 1, memory.contiguous_run(window.layout or memory.linear(shape), WIDEST)
+    tensor = window.root
+    dim = next((d for d in reversed(range(len(shape))) if known(tensor.strides[d]) == 1 and shape[d] != 1), None)
+    address = tensor.address
+    is_integer = isinstance(address.type, ir.IntegerType)
+    aligned = integers.bounds(address).divisor if is_integer else address_divisor(address)
+    aligned = ALIGNMENT if address in tested else aligned
+    # An access beyond this alignment goes in pieces, unless a call can be asked for more.
+    aligned = max(aligned, vector_bytes) if aligned >= ALIGNMENT else aligned
+    width = math.gcd(max(aligned * 8 // window.type.bits, 1), WIDEST)
+    for other, (index, stride) in enumerate(zip(indices, tensor.strides)):
+        if other != dim and shape[other] != 1:
+            width = math.gcd(width, integers.bounds(index).divisor * integers.bounds(stride).divisor)
+    return dim, width
+
+
+def unproved_addresses(loop: Op) -> list[ir.Value]:
+    """The addresses of `loop`'s tensors that are numbers from before it, whose alignment takes a test."""
+    addresses = dict.fromkeys(access.root.address for access in accesses_in(loop, "global"))
+    numbers = [each for each in addresses if isinstance(each.type, ir.IntegerType)]
+    found = [each for each in numbers if not is_inside(home_of(each), loop) and not Integers().divides(ALIGNMENT, each)]
+    return found if found and keeps_to_its_thread(loop) else []
+
+
+def keeps_to_its_thread(loop: Op) -> bool:
+    """Whether threads could run different copies of `loop`, as it has no exchange between them."""
+    plain = (*ELEMENT_OPS, "tile.assume", "tile.load_slot", "tile.store_slot")
+    return all(is_pure(op) or op.name in plain or op.name.startswith("scf.") for op in walk(loop) if op != loop)
 
 
 def vector_run(layout: TileLayout) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
@@ -216,6 +217,20 @@ def convert(value: ir.Value, source: str, target: str) -> ir.Value:
         spare = constant(8 - bits_of(target), result)
         value = create("arith.shrsi" if is_signed(target) else "arith.shrui", result, arith.shli(value, spare), spare)
     return value
+
+
+def identity_of(combiner: str, element: str) -> ir.Value:
+    """The value that changes nothing when combined with another."""
+    if combiner in ("max", "min") and is_float(element) and not is_narrow_float(element):
+        # These skip NaN, and so give NaN only where there is nothing else.
+        return constant(math.nan, element)
+    if is_float(element):
+        return convert(constant({"add": -0.0, "max": -math.inf, "min": math.inf}[combiner[:3]], "f32"), "f32", element)
+    bits = 1 if element == "i1" else bits_of(element)
+    lowest = -(1 << bits - 1) if is_signed(element) else 0
+    return constant(
+        {"max": lowest, "min": lowest + (1 << bits) - 1, "and": -1}.get(combiner[:3], 0), value_name(element)
+    )
 
 
 def combine(combiner: str, element: str, a: ir.Value, b: ir.Value) -> ir.Value:

@@ -58,3 +58,17 @@ func.func @a_long_maximum() {
   }
   return
 }
+
+// CHECK-LABEL: @a_warp_votes(
+func.func @a_warp_votes() {
+  %c1 = arith.constant 1 : i32
+  tile.kernel "a_warp_votes" grid(%c1) threads 32 {
+    %f = tile.alloc "f" {layout = #tile.layout<32, thread = [32:1*d0], slot = []>} : !tile.buffer<32xi1, fragment>
+    %all = tile.alloc "all" {layout = #tile.layout<1, thread = [32:0], slot = []>} : !tile.buffer<1xi1, fragment>
+    // CHECK: %[[VOTES:.*]] = tile.vote<ballot>
+    // CHECK: arith.cmpi eq, %[[VOTES]], %c-1
+    // CHECK-NOT: tile.shuffle
+    tile.reduce<and> %f along 0 to %all : !tile.buffer<32xi1, fragment> to !tile.buffer<1xi1, fragment>
+  }
+  return
+}

@@ -14,9 +14,22 @@ func.func @loops(%address: !tile.ptr {tile.divisor = 16, tile.restrict}) {
     scf.for %k = %c0 to %c24 step %c1 : i32 {
       %short = tile.load %A[%k] : !tensor -> f32
     }
-    // CHECK-NOT: tile.unroll
+    // CHECK: tile.load
+    // CHECK-NEXT: } {tile.unroll = 32 : i64}
     scf.for %k = %c0 to %c128 step %c1 : i32 {
       %long = tile.load %A[%k] : !tensor -> f32
+    }
+    // CHECK: tile.load
+    // CHECK-NEXT: } {tile.unroll}
+    %tile = tile.alloc "tile" : !tile.buffer<24xf32, shared>
+    scf.for %k = %c0 to %c24 step %c1 : i32 {
+      %shared = tile.load %tile[%k] : !tile.buffer<24xf32, shared> -> f32
+    }
+    // Each load waits for the store before it.
+    // CHECK-NOT: tile.unroll
+    scf.for %k = %c0 to %c128 step %c1 : i32 {
+      %chained = tile.load %A[%c0] : !tensor -> f32
+      tile.store %chained, %A[%k] : f32 -> !tensor
     }
     scf.for %k = %c0 to %c24 step %c1 : i32 {
       %ordered = tile.load %A[%k] : !tensor -> f32

@@ -1,5 +1,7 @@
 """Calls of C++: what is passed, what is learned of their effects, errors, and the cache."""
 
+import re
+
 import pytest
 import torch
 
@@ -237,3 +239,22 @@ def test_memories_of_its_own_and_narrow_types_without_cutlass(monkeypatch):
     run(body, X, Out)
     table = torch.tensor([3, 1, 4, 1])
     assert_equal(Out, torch.stack([table[t % 4], X.flip(0) + X, (t > 3) & (X < 0), 2 * X, t % 8 + X]))
+
+
+@needs_clang
+@pytest.mark.parametrize("step", [4, 5])
+def test_a_helper_knows_the_alignment_of_its_pointers(step):
+    @T.prim_func
+    def main(X: T.Tensor((160,), "int32"), Y: T.Tensor((160,), "int32")):
+        with T.Kernel(1, threads=32):
+            T.import_source("__device__ void move(void *to, const void *from) { __builtin_memcpy(to, from, 16); }")
+            t, tile = T.get_thread_binding(), T.alloc_shared((160,), "int32")
+            T.clear(tile)
+            T.call_extern("handle", "move", T.address_of(tile[t * step]), T.address_of(X[t * step]))
+            T.copy(tile, Y)
+
+    kernel, x, y = tilec.compile(main, target="sm_90a"), random(160, "int32"), poisoned((160,), "int32")
+    harness.run(kernel, x, y)
+    places = torch.arange(160)
+    assert_equal(y, x * ((places % step < 4) & (places < 32 * step)))
+    assert "ld.global" in kernel.asm["ptx"] and not re.search(r"(ld|st)\.\S*8\s", kernel.asm["ptx"])

@@ -315,7 +315,7 @@ def test_blocks_exchange_data_across_grid_barriers():
 
     X = random((4, 64))
     assert_equal(harness.run(rotate, X, 3), X.roll(-3, 0).flip(1))
-    assert [launch.cooperative for launch in rotate.compile(X, 3).binary.launches] == [False, True]
+    assert [launch.cooperative for launch in rotate.compile(X, 3).binary.launches] == [True]
 
 
 @pytest.mark.full

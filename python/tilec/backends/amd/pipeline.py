@@ -5,6 +5,7 @@ from __future__ import annotations
 from tilec.transforms.layouts.infer_layouts import infer_layouts
 from tilec.transforms.layouts.layout_shared import layout_shared
 from tilec.transforms.layouts.materialize_layouts import materialize_layouts
+from tilec.transforms.lower.fold_partials import fold_partials
 from tilec.transforms.lower.lower_flags import lower_flags
 from tilec.transforms.lower.lower_memory import lower_memory
 from tilec.transforms.lower.lower_multimem import lower_multimem
@@ -121,6 +122,7 @@ PASSES = (
     # Lower tile ops to the code of one thread.
     guard_bounds,
     lower_direct_loads,
+    fold_partials,
     lower_parallel,
     select_elements,
     lower_reductions,

@@ -29,8 +29,9 @@ from .toolkit import ptxas_of_cuda_13, toolkit_file
 
 _LINE_TABLES = upstream("ensure-debug-info-scope-on-llvm-func{emission-kind=DebugDirectivesOnly}")
 _LLVM_PASSES = "default<O3>"
-# In LLVM 22 it cuts eight neighbouring halves into vectors of 2 and 6, which the back end would have stored as one.
-_SKIPPED_PASS = "SLPVectorizerPass"
+# In LLVM 22 the first cuts eight neighbouring halves into vectors of 2 and 6, which would have been stored as one.
+# The second cuts a vector load into scalar ones, which then sink under the conditions of their uses.
+_SKIPPED_PASSES = "SLPVectorizerPass,VectorCombinePass"
 # Most kernels for Hopper have these loads, so looking for them spares a run of ptxas.
 _CTA_LOADS, _CTA_LOADS_VERSION = re.compile(r"cp\.async\.bulk\.tensor\.\dd\.shared::cta\.global"), (8, 6)
 
@@ -40,7 +41,7 @@ def assemble(module: ir.Module, target: NvidiaTarget, options: Options) -> Binar
     functions = {op.sym_name.value: op for op in statements(body_of(module.operation))}
     library = toolkit_file("nvvm/libdevice/libdevice.10.bc") if any(n.startswith("__nv_") for n in functions) else ""
     _LINE_TABLES.run(module.operation, target)
-    skipped = _SKIPPED_PASS + ",LICMPass" * ("hoisting" in options.disabled)
+    skipped = _SKIPPED_PASSES + ",LICMPass" * ("hoisting" in options.disabled)
     features = "+ptx{}{}".format(*target.newest_ptx)
     try:
         with _linked_files(module.operation) as files:

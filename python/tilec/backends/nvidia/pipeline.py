@@ -7,6 +7,7 @@ from tilec.transforms.layouts.layout_shared import layout_shared
 from tilec.transforms.layouts.materialize_layouts import materialize_layouts
 from tilec.transforms.layouts.split_gemms import split_gemms
 from tilec.transforms.layouts.swizzle_shared import swizzle_shared
+from tilec.transforms.lower.fold_partials import fold_partials
 from tilec.transforms.lower.lower_flags import lower_flags
 from tilec.transforms.lower.lower_memory import lower_memory
 from tilec.transforms.lower.lower_multimem import lower_multimem
@@ -14,6 +15,7 @@ from tilec.transforms.lower.lower_parallel import lower_parallel
 from tilec.transforms.lower.lower_reductions import lower_reductions
 from tilec.transforms.lower.pack_elements import pack_elements
 from tilec.transforms.lower.select_elements import select_elements
+from tilec.transforms.lower.version_bounds import version_bounds
 from tilec.transforms.math.lower_narrow_floats import lower_narrow_floats
 from tilec.transforms.math.lower_pairs import lower_pairs
 from tilec.transforms.memory.allocate_shared import allocate_shared
@@ -24,6 +26,7 @@ from tilec.transforms.passes import CLEAN_UP, upstream
 from tilec.transforms.prepare.admit_foreign_code import admit_foreign_code
 from tilec.transforms.prepare.check_limits import check_sizes, check_unrolling
 from tilec.transforms.prepare.confine_tiles import confine_tiles
+from tilec.transforms.prepare.reuse_grid_counters import reuse_grid_counters
 from tilec.transforms.prepare.watch_flags import watch_flags
 from tilec.transforms.prepare.widen_offsets import widen_offsets
 from tilec.transforms.prepare.zero_registers import zero_registers
@@ -60,6 +63,7 @@ from tilec.transforms.simplify.raise_copies import raise_copies
 from tilec.transforms.simplify.simplify_division import simplify_division
 from tilec.transforms.simplify.split_buffers import split_buffers
 from tilec.transforms.simplify.unroll_loops import unroll_loops
+from tilec.transforms.simplify.unswitch_loops import unswitch_loops
 from tilec.transforms.simplify.version_masks import version_masks
 
 from .budget_registers import budget_registers
@@ -101,6 +105,7 @@ PASSES = (
     widen_offsets,
     check_sizes,
     watch_flags,
+    reuse_grid_counters,
     simplify_division,
     fold_comparisons,
     CLEAN_UP,
@@ -164,9 +169,12 @@ PASSES = (
     unpack_fields,
     # Lower tile ops to the code of one thread.
     guard_bounds,
+    fold_partials,
+    version_bounds,
     lower_parallel,
     select_elements,
     lower_reductions,
+    unswitch_loops,
     unroll_loops,
     # Convert to NVVM.
     unswitch_leader,

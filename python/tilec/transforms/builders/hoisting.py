@@ -65,13 +65,12 @@ def holds_throughout(hardest: Hardest, loop: Op) -> ir.Value | None:
     return s.all_of(tests)
 
 
-def hoist_uniform_loads(loop: Op) -> None:
+def hoist_uniform_loads(loop: Op, scopes: tuple[str, ...] = ("local", "global")) -> None:
     """Loads what all iterations share, such as a sequence's length or a variable, ahead of a parallel loop."""
     # Outside a parallel loop, a load would lose the barriers that order it against other threads' stores to a tensor.
     stores = [access for access in accesses_in(kernel_of(loop), "global") if access.writes]
     written = written_storage(loop) | {storage_of(access.root) for access in stores}
-    scopes = ("local", "global") if is_enabled(loop, "bounds_guards") else ("local",)
-    scopes = scopes[:1] if waits_for_others(loop) else scopes
+    scopes = scopes if is_enabled(loop, "bounds_guards") and not waits_for_others(loop) else ("local",)
     for op in walk(loop, "tile.load"):
         is_plain = scope_of(op.buffer) in scopes and "order" not in op.attributes
         is_safe = parent_of(op) == loop or (scope_of(op.buffer) == "local" and all(s.known(i) == 0 for i in op.indices))

@@ -8,11 +8,12 @@ import numpy as np
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, tile
+from tilec.analysis.evaluation import leaves
 from tilec.analysis.integers import Integers
 from tilec.ir import scalars as s
-from tilec.ir.control import SCRATCH
+from tilec.ir.control import SCRATCH, UNROLL
 from tilec.ir.diagnostics import PassError
-from tilec.ir.structure import Op, at_start, body_of, definer, enclosing
+from tilec.ir.structure import Op, at_start, body_of, definer, enclosing, home_of
 from tilec.ir.types import parse_type
 from tilec.ir.windows import Window, window_of
 from tilec.layout import memory
@@ -89,6 +90,40 @@ def _index_in_bounds(index: s.Int, depth: int = 8) -> s.Int:
     if op is None or op.name != "arith.addi" or not depth:
         return index
     return _unwrapping(op.name, _index_in_bounds(op.lhs, depth - 1), _index_in_bounds(op.rhs, depth - 1))
+
+
+def _is_unrolled_index(value: ir.Value) -> bool:
+    loop = home_of(value)
+    return loop.name == "scf.for" and value == loop.induction_variable and UNROLL in loop.attributes
+
+
+def _split_steps(index: s.Int) -> tuple[s.Int, s.Int]:
+    """Builds `index` as two terms, of which the second is a sum of multiples of the indices of unrolled loops."""
+    index = s.known(index)
+    if isinstance(index, int) or not any(map(_is_unrolled_index, leaves(index))):
+        return index, 0
+    if _is_unrolled_index(index):
+        return 0, index
+    op = home_of(index)
+    if op.name == "arith.addi":
+        (a, a_steps), (b, b_steps) = map(_split_steps, op.operands)
+        return s.add(a, b), s.add(a_steps, b_steps)
+    if op.name == "arith.muli" and isinstance(factor := s.known(op.rhs), int):
+        rest, steps = _split_steps(op.lhs)
+        return s.mul(rest, factor), s.mul(steps, factor)
+    return index, 0
+
+
+def without_steps(window: Window, indices: Sequence[s.Int], integers: Integers) -> tuple[list[s.Int], list[s.Int]]:
+    """Splits a tensor's indices into what all trips of the unrolled loops round them share, and each trip's step.
+
+    A step lies within the tensor, as the whole index does. So their difference does not wrap round.
+    """
+    parts = []
+    for index, size in zip(indices, window.root.sizes):
+        rest, steps = _split_steps(index)
+        parts.append((rest, steps) if integers.bounds(steps).within(0, integers.bounds(size).high) else (index, 0))
+    return [rest for rest, _ in parts], [steps for _, steps in parts]
 
 
 def element_offset(window: Window, indices: Sequence[s.Int], integers: Integers, swizzled: bool = True) -> s.Int:

@@ -18,7 +18,7 @@ from tilec.analysis.effects import ELEMENT_OPS, accesses_in, by_root
 from tilec.analysis.elements import touched_by
 from tilec.analysis.gemms import Gemm, choose_implementation
 from tilec.analysis.interleaving import interleaved_groups
-from tilec.analysis.lanes import Lanes
+from tilec.analysis.lanes import Lanes, unproved_addresses
 from tilec.analysis.limits import check_tile
 from tilec.analysis.rows import ROW_OPS, results_of, rows_of
 from tilec.ir.attributes import get_attr, set_attr
@@ -65,14 +65,18 @@ def coalesced_layout(loops: list[Op], target: Target, in_rows: bool = False) -> 
     found = [(False, False, 1, max(long_dims, default=0))]
     for loop in loops:
         accesses = [access for access in accesses_in(loop, "global", "shared") if access.op.name in ELEMENT_OPS]
-        along = [Lanes(loop, body_of(loop).arguments, _shape_of(loop), dim) for dim in _long_dims(loop) if accesses]
+        counters, hoped = body_of(loop).arguments, unproved_addresses(loop)
+        along = [Lanes(loop, counters, _shape_of(loop), dim, hoped) for dim in _long_dims(loop) if accesses]
+        has_vectors = not any(access.writes for access in accesses_in(loop, "local"))
         groups = interleaved_groups(loop) if len(accesses) > 1 else {}
         for access in accesses:
             indices = list(access.op.indices)
             members = groups[access.op].members if access.op in groups else ()
             is_full = all(any(map(lanes.changes, indices)) for lanes in along)
             for dim, lanes in zip(long_dims, along):
-                if lanes.changes(indices[-1]) and not any(map(lanes.changes, indices[:-1])):
+                # In `x[i // n, i % n]` the row changes too, but only after a run.
+                rows = [index for index in indices[:-1] if lanes.changes(index)]
+                if lanes.changes(indices[-1]) and all(has_vectors and lanes.run(row) > 1 for row in rows):
                     limit = _coalesced_bytes(access.op, loop, target)
                     width = lanes.access_width(access.op, limit)
                     if members:
@@ -250,7 +254,9 @@ class _Inference:
                 if use.writes or ownership.is_injective(use.elements):
                     layout = ownership.loop_for(self.layouts[use.fragment], use.elements, _shape_of(loop))
                     if layout is not None and lies_within(layout, current_threads(loop)):
-                        self._settle_loop(loop, _in_row_order(layout) if self._wants_columns(loop) else layout)
+                        # An irregular layout costs a look-up in memory for each iteration.
+                        mends = layout.factors is None and _in_row_order(layout).factors is not None
+                        self._settle_loop(loop, _in_row_order(layout) if mends or self._wants_columns(loop) else layout)
                         return True
         return False
 

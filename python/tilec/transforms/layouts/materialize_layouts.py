@@ -23,7 +23,7 @@ from tilec.analysis.effects import (
 )
 from tilec.analysis.elements import touched_by
 from tilec.analysis.gemms import Gemm, choose_implementation
-from tilec.analysis.locality import is_local, serves
+from tilec.analysis.locality import is_local, own_slot, serves
 from tilec.analysis.regions import Regions
 from tilec.analysis.threads.exchanges import wants_a_copy_each
 from tilec.analysis.uniformity import Uniformity
@@ -187,6 +187,10 @@ def _fit_per_thread_code(kernel: Op) -> None:
         uniformity = uniformity or Uniformity(kernel)
         apart = [a for a in accesses if layout != spread.replicated(layout.shape, current_threads(a.op))]
         stores = [access.op for access in accesses if access.writes]
+        # A gemm's fragment may yet move to tensor memory.
+        is_plain = all(access.op.name != "tile.gemm" for access in every_access)
+        if apart and is_plain and all(own_slot(access.op) is not None for access in accesses):
+            continue
         if any(a.writes for a in apart) or _leave_replicas_stale(stores, every_access, uniformity):
             _move_to_shared(root, "code outside a parallel loop writes elements that other threads hold")
         elif not all(lies_within(layout, current_threads(access.op)) for access in apart):

@@ -7,6 +7,7 @@ All shared buffers lie in one array, whose size is given at launch.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,13 +15,14 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import arith, llvm
 from tilec.analysis.footprint import shared_range, version_bytes
 from tilec.analysis.integers import Integers
+from tilec.analysis.limits import copies_of_body
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.annotations import RUN_TIME_BYTES
 from tilec.ir.attributes import get_attr, int_attr
 from tilec.ir.diagnostics import PassError
 from tilec.ir.layouts import layout_of
-from tilec.ir.structure import Op, at_start, body_of, replace, walk
+from tilec.ir.structure import Op, ancestors, at_start, body_of, replace, walk
 from tilec.ir.types import bits_of, buffer_type, is_float, is_signed, lanes_of, parse_type, value_name
 from tilec.ir.windows import Window, is_multimem, is_symmetric, window_of
 from tilec.plan import ALIGNMENT, WIDE_ACCESS_BYTES, run_time_start
@@ -34,11 +36,14 @@ from tilec.transforms.builders.pointers import (
     global_pointer,
     pointer_of_rank,
     pointer_type,
+    without_steps,
 )
 from tilec.transforms.builders.wide_accesses import claim_alignment
 from tilec.transforms.passes import kernel_pass
 
 SHARED_SYMBOL = "shared_memory"
+# With so many copies of a narrow access, their addresses cost more than their data.
+_MANY_COPIES, _NARROW_BYTES = 8, 4
 
 
 def _stored_as(element: str) -> str:
@@ -82,7 +87,9 @@ class _Memory:
             self._bases[root] = base
         return self._bases[root]
 
-    def address(self, window: Window, indices: Sequence[s.Int], swizzled: bool = True) -> ir.Value:
+    def address(
+        self, window: Window, indices: Sequence[s.Int], swizzled: bool = True, in_steps: bool = False
+    ) -> ir.Value:
         """The address of an element, or of the byte that holds it."""
         type_, root = window.type, window.root
         if is_symmetric(root):
@@ -91,6 +98,10 @@ class _Memory:
             indices = [0, *indices[1:]]
         else:
             base = self._base(root)
+        if in_steps:
+            # LLVM loses sight of constants in a sum of 32 bits, and would give each trip an address of its own.
+            shared, indices = without_steps(window, indices, self.integers)
+            base = advance(base, element_offset(window, shared, self.integers), _stored_as(type_.element))
         offset = element_offset(window, indices, self.integers, swizzled)
         if window.version is not None:
             base = advance(base, s.mul(s.known(window.version), self._version_bytes(window.root)))
@@ -110,10 +121,14 @@ class _Memory:
 
         size = lanes_of(op.result if len(op.results) else op.value) * window.type.bits // 8
         is_wide = size >= WIDE_ACCESS_BYTES and claim_alignment(op, self.integers, self.target)
+        is_narrow = window.scope == "global" and window.type.bits >= 8 and size <= _NARROW_BYTES
+        in_steps = is_narrow and math.prod(map(copies_of_body, ancestors(op))) >= _MANY_COPIES
 
         def access() -> ir.Value | None:
             most = WIDE_ACCESS_BYTES if is_wide else ALIGNMENT
-            return _access(op, self.address(window, indices), window, reach_of(op, self._reach), most)
+            return _access(
+                op, self.address(window, indices, in_steps=in_steps), window, reach_of(op, self._reach), most
+            )
 
         if not len(op.results):
             with control.when(mask):

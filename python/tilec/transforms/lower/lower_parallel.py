@@ -9,17 +9,18 @@ same routine, for a single thread.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import tile
+from tilec._mlir.dialects import arith, tile
 from tilec.analysis.effects import ELEMENT_OPS, accesses_in, by_root
 from tilec.analysis.elements import touched_by
 from tilec.analysis.evaluation import leaves, static_range
-from tilec.analysis.lanes import Lanes, vector_run
-from tilec.analysis.locality import is_local
+from tilec.analysis.lanes import Lanes, unproved_addresses, vector_run
+from tilec.analysis.locality import is_local, own_slot
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, set_attr
@@ -28,11 +29,12 @@ from tilec.ir.foreign import FOREIGN_OPS
 from tilec.ir.layouts import layout_of
 from tilec.ir.structure import Op, ancestors, body_of, current_threads, enclosing, home_of, replace, walk
 from tilec.ir.types import buffer_type
-from tilec.ir.windows import window_of
-from tilec.layout import ownership
+from tilec.ir.windows import root_of, window_of
+from tilec.layout import ownership, spread
 from tilec.layout.digits import HOLE, Table
 from tilec.layout.layout import TileLayout
 from tilec.layout.predicate import Predicate
+from tilec.plan import ALIGNMENT
 from tilec.target import Target
 from tilec.transforms.builders.positions import Placement, look_up, over_slots
 from tilec.transforms.layouts.shuffle_reads import fetch_ahead, routes_of
@@ -54,19 +56,48 @@ def lower_parallel(kernel: Op, target: Target) -> None:
         elif access.op.name in ELEMENT_OPS:
             _unroll_indexing_loops(access.op)
             if access.scope == "fragment" and enclosing(access.op, "tile.parallel") is None:
-                _lower_replicated_access(access.op)
+                _lower_per_thread_access(access.op)
     for op in walk(kernel, "tile.parallel"):
         with ir.InsertionPoint(op), op.location:
             _fetch_from_other_lanes(op, target)
-            _lower(op, target)
+            _by_alignment(op, target, _lower)
         op.erase()
     for op in reversed(walk(kernel, "scf.for")):
         if control.VECTORIZE in op.attributes:
             set_attr(op, control.VECTORIZE, None)
             with ir.InsertionPoint(op), op.location:
-                vectorized = _vectorize_serial(op, target)
-            if vectorized:
-                op.erase()
+                if _serial_width(op, target, unproved_addresses(op)) == 1:
+                    continue
+                _by_alignment(op, target, _vectorize_serial)
+            op.erase()
+
+
+def _by_alignment(op: Op, target: Target, build: Callable[[Op, Target, Sequence[ir.Value]], None]) -> None:
+    """Builds a loop. If its vectors depend on addresses that are only numbers, a test picks one of two versions."""
+    addresses = unproved_addresses(op)
+    if not addresses or not _gains_from(op, addresses, target):
+        build(op, target, ())
+        return
+
+    def version(aligned: Sequence[ir.Value]) -> list[ir.Value]:
+        build(op, target, aligned)
+        return []
+
+    is_aligned = s.compare("eq", s.bit_and(functools.reduce(arith.ori, addresses), ALIGNMENT - 1), 0)
+    control.if_else(is_aligned, lambda: version(addresses), lambda: version(()))
+
+
+def _loop_of(op: Op, target: Target, aligned: Sequence[ir.Value]) -> Loop:
+    if op.name == "scf.for":
+        return Loop(op, Lanes(op, [op.induction_variable], [len(static_range(op) or ())], 0, aligned), target)
+    layout = layout_of(op)
+    return Loop(op, Lanes(op, body_of(op).arguments, layout.shape, vector_run(layout)[0], aligned), target)
+
+
+def _gains_from(op: Op, addresses: list[ir.Value], target: Target) -> bool:
+    hopeful, wary = _loop_of(op, target, addresses), _loop_of(op, target, ())
+    accesses = [access.op for access in accesses_in(op, "global") if access.op.name in ELEMENT_OPS]
+    return any(hopeful.access_width(each) > wary.access_width(each) for each in accesses)
 
 
 def _unroll_indexing_loops(access: Op) -> None:
@@ -77,10 +108,15 @@ def _unroll_indexing_loops(access: Op) -> None:
             set_attr(loop, control.UNROLL, True)
 
 
-def _lower_replicated_access(op: Op) -> None:
-    """Outside a parallel loop, every thread holds all of the fragment in row-major order."""
+def _lower_per_thread_access(op: Op) -> None:
+    """Outside a parallel loop, a thread asks for its own element, or holds all of the fragment in row-major order."""
+    layout = get_attr(root_of(op.buffer), "layout")
+    own = (
+        own_slot(op) if layout is not None and layout != spread.replicated(layout.shape, current_threads(op)) else None
+    )
     with ir.InsertionPoint(op), op.location:
-        slot = s.value_of(s.linearize([s.resize(index, 32) for index in op.indices], buffer_type(op.buffer).shape))
+        indices, shape = [s.resize(index, 32) for index in op.indices], buffer_type(op.buffer).shape
+        slot = s.value_of(s.linearize(indices, shape) if own is None else own)
         if op.name == "tile.load":
             replace(op, [tile.load_slot(op.result.type, op.buffer, slot)])
         else:
@@ -146,10 +182,9 @@ def _by_loop_slot(slots: Table) -> Table:
     return rows
 
 
-def _lower(op: Op, target: Target) -> None:
+def _lower(op: Op, target: Target, aligned: Sequence[ir.Value]) -> None:
     layout, predicate, threads = layout_of(op), get_attr(op, "predicate"), current_threads(op)
-    indices, (dim, run) = list(body_of(op).arguments), vector_run(layout)
-    loop = Loop(op, Lanes(op, indices, layout.shape, dim), target)
+    loop, (dim, run) = _loop_of(op, target, aligned), vector_run(layout)
     tables, thread = _slot_tables(op, layout), s.thread_id()
     has_own_vectors = not tables and any(control.VECTORIZE in inner.attributes for inner in walk(op, "scf.for"))
     run = 1 if has_own_vectors or get_attr(op, "coalesced_width") == 1 else run
@@ -197,18 +232,20 @@ def _may_move_at_once(op: Op, target: Target) -> bool:
     return accesses == [("global", False), ("shared", True)] and not (around and walk(around[-1], "tile.copy_wait"))
 
 
-def _vectorize_serial(op: Op, target: Target) -> bool:
-    trips, index = static_range(op), op.induction_variable
+def _serial_width(op: Op, target: Target, aligned: Sequence[ir.Value]) -> int:
+    trips = static_range(op)
     has_slots = walk(op, "tile.load_slot", "tile.store_slot")
     if not trips or trips != range(len(trips)) or has_slots or walk(op, "tile.barrier") or len(op.results):
-        return False
+        return 1
     # The parallel loop round this one may have been vectorized already.
     if any(isinstance(value.type, ir.VectorType) for inner in walk(op) for value in (*inner.operands, *inner.results)):
-        return False
-    loop = Loop(op, Lanes(op, [index], [len(trips)], 0), target)
+        return 1
+    loop = _loop_of(op, target, aligned)
+    return _width(loop, loop.lanes.limit, {})
+
+
+def _vectorize_serial(op: Op, target: Target, aligned: Sequence[ir.Value]) -> None:
+    loop, trips, bits = _loop_of(op, target, aligned), len(static_range(op) or ()), op.induction_variable.type.width
     width = _width(loop, loop.lanes.limit, {})
-    if width == 1:
-        return False
-    with control.loop(0, len(trips), width, unroll=len(trips) <= _MOST_TRIPS) as start:
-        Body(loop, width, lambda _, lane: s.resize(s.add(start, lane), index.type.width)).build(op.body)
-    return True
+    with control.loop(0, trips, width, unroll=trips <= _MOST_TRIPS) as start:
+        Body(loop, width, lambda _, lane: s.resize(s.add(start, lane), bits)).build(op.body)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -15,7 +14,7 @@ from tilec.ir.annotations import WITHIN_THREAD
 from tilec.ir.attributes import enum_attr, get_attr
 from tilec.ir.layouts import layout_of
 from tilec.ir.structure import Op, current_threads, kernel_of, walk
-from tilec.ir.types import BufferType, bits_of, is_float, is_narrow_float, is_signed, parse_type, value_name
+from tilec.ir.types import BufferType, parse_type, value_name
 from tilec.ir.windows import window_of
 from tilec.layout.digits import Digit, Table
 from tilec.layout.layout import TileLayout
@@ -26,22 +25,7 @@ from tilec.transforms.math.by_lanes import from_lanes, lanes
 from tilec.transforms.passes import kernel_pass
 
 _CHAINS = 4
-
-
-def identity(combiner: str, element: str) -> ir.Value:
-    """The value that changes nothing when combined with another."""
-    if combiner in ("max", "min") and is_float(element) and not is_narrow_float(element):
-        # These skip NaN, and so give NaN only where there is nothing else.
-        return s.constant(math.nan, element)
-    if is_float(element):
-        return s.convert(
-            s.constant({"add": -0.0, "max": -math.inf, "min": math.inf}[combiner[:3]], "f32"), "f32", element
-        )
-    bits = 1 if element == "i1" else bits_of(element)
-    lowest = -(1 << bits - 1) if is_signed(element) else 0
-    return s.constant(
-        {"max": lowest, "min": lowest + (1 << bits) - 1, "and": -1}.get(combiner[:3], 0), value_name(element)
-    )
+_BALLOT_BITS = 32
 
 
 @kernel_pass("tile-lower-reductions")
@@ -82,7 +66,7 @@ def _sum_in_pairs(op: Op, plan: Reduction, term: Callable[[s.Int], ir.Value]) ->
     result, count = window_of(op.destination).buffer, plan.partial.extent
     sums = control.allocate(kernel_of(op), "sums", BufferType((2 * count,), "f32", "local"))
     with over_slots(count) as slot:
-        control.store(from_lanes([identity("add", "f32")] * 2), sums, [s.mul(slot, 2)])
+        control.store(from_lanes([s.identity_of("add", "f32")] * 2), sums, [s.mul(slot, 2)])
     with over_slots(len(plan.slots) // 2) as pair:
         terms = from_lanes([term(s.add(s.mul(pair, 2), lane)) for lane in range(2)])
         into = [s.mul(look_up(plan.slots[::2], [pair]), 2)]
@@ -97,7 +81,7 @@ def _lower(op: Op, target: Target) -> None:
     layout, threads = layout_of(source.root).reshape(source.shape), current_threads(op)
     plan = plan_reduction(layout, op.axis.value, threads, target.warp_size)
     combiner, element = get_attr(op, "combiner"), source.type.element
-    type_, nothing = parse_type(value_name(element)), identity(combiner, element)
+    type_, nothing = parse_type(value_name(element)), s.identity_of(combiner, element)
     count, chains = plan.partial.extent, _chains(plan, combiner, element)
     partial = result
     if chains > 1:
@@ -123,7 +107,11 @@ def _lower(op: Op, target: Target) -> None:
         while len(values) > 1:
             values = [s.combine(combiner, element, a, b) for a, b in zip(values[::2], values[1::2])]
         (value,) = values
-        for mask in () if WITHIN_THREAD in op.attributes else plan.lane_masks:
+        masks = () if WITHIN_THREAD in op.attributes else plan.lane_masks
+        if element == "i1" and combiner in ("and", "or") and sum(masks) + 1 == target.warp_size == _BALLOT_BITS:
+            votes = tile.vote(parse_type("i32"), enum_attr("vote", "ballot"), value)
+            value, masks = s.compare("eq", votes, -1) if combiner == "and" else s.compare("ne", votes, 0), ()
+        for mask in masks:
             other = tile.shuffle(value.type, enum_attr("shuffle", "xor"), value, s.constant(mask), target.warp_size)
             value = s.combine(combiner, element, value, other)
         tile.store_slot(value, result, s.value_of(slot))

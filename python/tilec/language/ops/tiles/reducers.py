@@ -1,12 +1,13 @@
 """Reducers, which accumulate across the iterations of parallel loops.
 
 An update goes to a partial result that only its iteration touches: a fragment with one element for each iteration.
-Finalising reduces those fragments into the reducer. An update whose indices are more than loop variables and constants,
-or whose loop is too large for registers, goes instead to a shared tile, atomically.
+Finalising reduces those fragments into the reducer. If an index is more than a loop's variable or a constant, a few
+elements each get a partial result. With more, or a loop too large for registers, it goes to a shared tile, atomically.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -23,9 +24,9 @@ from tilec.language.ops.control.accumulation import MOST_REGISTERS
 from tilec.language.ops.control.loops import parallel_nest
 from tilec.language.ops.options import Annotations, merged, one_of
 from tilec.language.ops.scalars.functions import max_value, min_value
-from tilec.language.values.arithmetic import as_constant, as_expr, cast, scalar_dtype
+from tilec.language.values.arithmetic import as_constant, as_expr, cast, scalar_dtype, selected
 from tilec.language.values.buffers import Buffer, Region
-from tilec.language.values.emission import emit
+from tilec.language.values.emission import emit, evaluated
 from tilec.language.values.expr import INT32, Call, Const, Element, Expr, Index, Scalar, Value
 from tilec.language.values.integers import difference
 from tilec.language.values.parameters import as_shape
@@ -36,8 +37,8 @@ from .copies import copy, fill
 from .reductions import combined
 
 _COMBINERS = {"sum": "add", "max": "max", "min": "min", "bitand": "and", "bitor": "or", "bitxor": "xor"}
-# The most elements of a partial result, if a serial loop's variable gives it an axis.
-_MOST_WITH_SERIAL_AXIS = 4096
+# An index that is computed may choose among this many elements, if their partial results take so many registers.
+_FEW_ELEMENTS, _FEW_SLOTS = 8, 64
 
 
 class _Partial(NamedTuple):
@@ -121,6 +122,8 @@ class Reducer(Buffer):
         exprs = [as_expr(index) for index in indices]
         self.stored_indices(exprs)
         placed = self._in_fragment(loop, exprs)
+        if placed is None and self._update_each(loop, exprs, terms):
+            return
         for term in terms:
             if placed is None:
                 shared = self._partial("shared", self.shape, tuple(range(len(self.shape))), "shared")
@@ -128,6 +131,21 @@ class Reducer(Buffer):
             else:
                 partial, place = placed
                 partial.store(place, combined(self.combiner, partial.load(place), cast(term, self.dtype)))
+
+    def _update_each(self, loop: Op, indices: list[Expr], terms: Sequence[Scalar]) -> bool:
+        """Updates all of a few elements that `indices` may mean, all but one with the identity. False if too many."""
+        computed = [axis for axis, index in enumerate(indices) if not isinstance(index, Const)]
+        count = math.prod(self.shape[axis] for axis in computed)
+        if count > _FEW_ELEMENTS or count * math.prod(loop.extents) > _FEW_SLOTS * len(current_threads(loop)):
+            return False
+        indices, values = list(map(evaluated, indices)), [evaluated(cast(term, self.dtype)) for term in terms]
+        for numbers in itertools.product(*(range(self.shape[axis]) for axis in computed)):
+            element, parts = list(indices), values
+            for axis, number in zip(computed, numbers):
+                element[axis] = as_expr(number)
+                parts = [selected(indices[axis] == number, part, self.identity) for part in parts]
+            self.update(element, parts)
+        return True
 
     def _partial(self, key: Hashable, shape: Sequence[int], sources: tuple[int | Const, ...], space: str) -> Buffer:
         if key not in self._partials:
@@ -150,8 +168,7 @@ class Reducer(Buffer):
                 return None
             if index.handle not in handles:
                 low, high = index.bounds
-                is_small = math.prod(shape) * (high + 1) <= _MOST_WITH_SERIAL_AXIS
-                if home_of(index.handle).name != "scf.for" or low < 0 or not is_small:
+                if home_of(index.handle).name != "scf.for" or low < 0 or high >= extent:
                     return None
                 handles.append(index.handle)
                 shape.append(int(high) + 1)
@@ -159,7 +176,8 @@ class Reducer(Buffer):
             sources.append(handles.index(index.handle))
             if shape[handles.index(index.handle)] > extent:
                 return None
-        if math.prod(shape) > MOST_REGISTERS * len(current_threads(loop)):
+        slots = -(-math.prod(loop.extents) // len(current_threads(loop)))
+        if slots * math.prod(shape[len(loop.extents) :]) > MOST_REGISTERS:
             return None
         return self._partial((loop, tuple(shape), *map(_source_key, sources)), shape, tuple(sources), "fragment"), place
 
