@@ -3,6 +3,7 @@
 #include "BytePairs.h"
 #include "CApi.h"
 #include "CarriedValues.h"
+#include "Selections.h"
 
 #include "mlir/CAPI/IR.h"
 #include "mlir/CAPI/Utils.h"
@@ -149,6 +150,7 @@ Error emit(mlir::Operation *source, const TilecEmitOptions &options, raw_ostream
   if (triple.isNVPTX())
     for (Function &function : *module) {
       tilec::buildBytesFromPairs(function);
+      tilec::selectForSwitches(function);
       tilec::defineCarriedValues(function);
     }
   llvmIr << *module;

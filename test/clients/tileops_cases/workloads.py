@@ -29,10 +29,16 @@ def attention(q, k, v, *more, is_causal, window_size_left, window_size_right, po
     return torch.cat([F.scaled_dot_product_attention(*group, visible) for group in groups], 1).transpose(1, 2)
 
 
+def smooth_quant(x, smooth):
+    scales = (x / smooth).abs().amax(1) / 127
+    return (x / smooth / scales[:, None]).round(), scales
+
+
 # For the operators whose manifest names no function of PyTorch, or one with other arguments. None means no reference.
 REFERENCES = {
     "GEMM": gemm,
     "GQADense": attention,
+    "SmoothQuant": smooth_quant,
     "Softmax": torch.softmax,
     "VarMean": torch.var_mean,
     "Argmax": torch.argmax,

@@ -176,3 +176,27 @@ def test_a_choice_of_addresses_a_barriers_address_and_a_start_that_a_branch_alig
     A, B, C = torch.randn(32, 8), torch.zeros(32), torch.zeros(32)
     run(tilec.compile(program, target="sm_90a"), A, B, C)
     assert torch.equal(B + C, A[:, 6]) and not B[9:].any() and not C[:9].any()
+
+
+PICK = r"""
+__device__ int pick(int a, int b, int c, int d, int n) { return n == 0 ? a : n == 1 ? b : n == 2 ? c : d; }
+__device__ int choose(int a, int b, int c, int d, int n) {
+  switch (n) { case 1: case 5: return a; case 2: return b; case 3: return c; case 4: return 7; default: return d; }
+}
+"""
+
+
+@needs_clang
+def test_a_choice_among_values_does_not_split_a_warp():
+    @T.prim_func
+    def program(A: T.Tensor((4, 64), T.int32), B: T.Tensor((2, 64), T.int32)):
+        with T.Kernel(1, threads=64, prelude=PICK):
+            t = T.get_thread_binding()
+            values = [A[n, t] * 3 for n in (0, 1, 2, 3)]
+            B[0, t] = T.call_extern("int32", "pick", *values, t % 4)
+            B[1, t] = T.call_extern("int32", "choose", *values, t % 8)
+
+    kernel, A = tilec.compile(program, out_idx=1, target="sm_90a"), torch.randperm(256).int().view(4, 64)
+    rows = torch.stack([torch.arange(4).repeat(16), torch.tensor([3, 0, 1, 2, 4, 0, 3, 3]).repeat(8)])
+    assert torch.equal(run(kernel, A), torch.cat([3 * A, torch.full_like(A[:1], 7)]).gather(0, rows))
+    assert "brx" not in kernel.asm["ptx"] and "bra" not in kernel.asm["ptx"]

@@ -295,3 +295,10 @@ def test_a_register_that_starts_a_loop_undefined(simulate):
     with pytest.raises(SimulationError, match=r"(?s)%r3 starts a loop undefined.*first = statement"):
         simulate(loop)
     simulate("mov.u32 %r3, 0;" + loop)
+
+
+def test_a_store_of_the_low_bits_of_a_float(simulate):
+    body = "add.f32 %r2, %r1, %r1; and.b32 %r3, %r2, 255; @1 st.global.b8 [%rd1], {};"
+    with pytest.raises(SimulationError, match=r"(?s)%r2 holds a float.*first = statement"):
+        simulate(body.format("%r2"))
+    simulate(body.format("%r3"))

@@ -34,6 +34,11 @@ _LLVM_PASSES = "default<O3>"
 _SKIPPED_PASSES = "SLPVectorizerPass,VectorCombinePass"
 # Most kernels for Hopper have these loads, so looking for them spares a run of ptxas.
 _CTA_LOADS, _CTA_LOADS_VERSION = re.compile(r"cp\.async\.bulk\.tensor\.\dd\.shared::cta\.global"), (8, 6)
+_BITS = {"rs": 16, "r": 32, "rd": 64}
+_REGISTER = re.compile(r"%(r[sd]?)\d+")
+_STORE = re.compile(r"(?m)^\t(st\.[\w.:]*\.[bus](8|16|32)\s+\[[^\]]*\], )(%\w+|\{[^}]*\});")
+# The results of instructions on floats, and of those that pass a value on.
+_MAY_BE_FLOAT = re.compile(r"\b(?:(?:mov|selp|shfl)\.[\w.]+|\w+\.[\w.:]*f(?:16|32|64)[\w.]*)\s+(%\w+|\{[^}]*\})")
 
 
 def assemble(module: ir.Module, target: NvidiaTarget, options: Options) -> Binary:
@@ -52,9 +57,7 @@ def assemble(module: ir.Module, target: NvidiaTarget, options: Options) -> Binar
     except RuntimeError as error:
         raise CompileError(f"LLVM cannot compile this program for {target.name}: {error}") from None
     ptx = re.sub(r"(?m)^\s*\.file\b.*", lambda line: _without_escaped_quotes(line[0]), ptx)
-    if "setmaxnreg" in ptx:
-        # They assemble alike, but ptxas 12.9 may hold a role with a trap to the registers that it started with.
-        ptx = re.sub(r"(?m)^\ttrap;", "\tbrkpt; exit;", ptx)
+    ptx = _with_breakpoints(_with_integer_stores(ptx))
     stages: dict[str, str | bytes] = {"llir": llir, "ptx": ptx}
 
     @functools.cache
@@ -83,6 +86,37 @@ def _linked_files(module: Op) -> Iterator[list[str]]:
 def _without_escaped_quotes(line: str) -> str:
     """ptxas 12.9 ends a string at an escaped quote, but takes its octal code."""
     return re.sub(r"\\.", lambda escape: r"\042" if escape[0] == '\\"' else escape[0], line)
+
+
+def _with_integer_stores(ptx: str) -> str:
+    """Asked to store the low bits of a register that holds a float, ptxas converts its value to an integer."""
+
+    def is_wider(store: re.Match[str]) -> bool:
+        return any(_BITS[kind] > int(store[2]) for kind in _REGISTER.findall(store[3]))
+
+    if not any(map(is_wider, _STORE.finditer(ptx))):
+        return ptx
+    suspects = {found[0] for results in _MAY_BE_FLOAT.findall(ptx) for found in _REGISTER.finditer(results)}
+
+    def rewritten(store: re.Match[str]) -> str:
+        masks: list[str] = []
+
+        def masked(register: re.Match[str]) -> str:
+            if register[0] not in suspects:
+                return register[0]
+            bits, name = _BITS[register[1]], f"%low{len(masks)}"
+            masks.append(f".reg .b{bits} {name}; and.b{bits} {name}, {register[0]}, {2 ** int(store[2]) - 1};")
+            return name
+
+        values = _REGISTER.sub(masked, store[3]) if is_wider(store) else ""
+        return f"\t{{ {' '.join(masks)} {store[1]}{values}; }}" if masks else store[0]
+
+    return _STORE.sub(rewritten, ptx)
+
+
+def _with_breakpoints(ptx: str) -> str:
+    """A trap assembles like a breakpoint, but may hold its role to the registers that it started with."""
+    return re.sub(r"(?m)^\ttrap;", "\tbrkpt; exit;", ptx) if "setmaxnreg" in ptx else ptx
 
 
 def _assemble_oldest(

@@ -10,11 +10,11 @@ from tilec.sim.machine.block import Step
 from tilec.sim.machine.reports import Site, buffers_marked_by
 from tilec.sim.machine.scheduler import guarded
 from tilec.sim.ptx import instructions  # noqa: F401  (importing the families registers their decoders)
-from tilec.sim.ptx.carried_registers import check_carried_registers
 from tilec.sim.ptx.decoding import DECODERS, Instruction
 from tilec.sim.ptx.instructions.control import call_operands
 from tilec.sim.ptx.lent_registers import watch_lent_registers
 from tilec.sim.ptx.parser import Function, Scope, Statement, parse
+from tilec.sim.ptx.ptxas_faults import check_carried_registers, check_narrow_stores
 from tilec.sim.ptx.symbols import Frame, Symbols
 
 _LONGEST_NAME = 5
@@ -93,6 +93,7 @@ def load_program(ptx: str, entry: str, checks: bool) -> Program:
             raise SimulationError(f"cannot simulate {name}: {reason}\n{instruction.site.describe()}") from error
     if checks:
         check_carried_registers(listing)
+        check_narrow_stores(listing)
         steps = watch_lent_registers(listing, steps)
     steps = [
         guarded(step, number, condition) if condition else step

@@ -45,6 +45,7 @@ from .vectorize import Body, Loop, find_moves
 # A loop with no fragments is unrolled up to this many vectors, and a loop that indexes one up to this many trips.
 _MOST_VECTORS = 16
 _MOST_TRIPS = 256
+_LOOPS = ("scf.for", "scf.while")
 
 
 @kernel_pass("tile-lower-parallel")
@@ -57,10 +58,11 @@ def lower_parallel(kernel: Op, target: Target) -> None:
             _unroll_indexing_loops(access.op)
             if access.scope == "fragment" and enclosing(access.op, "tile.parallel") is None:
                 _lower_per_thread_access(access.op)
+    pipelines = {loop for wait in walk(kernel, "tile.copy_wait") for loop in ancestors(wait) if loop.name in _LOOPS}
     for op in walk(kernel, "tile.parallel"):
         with ir.InsertionPoint(op), op.location:
             _fetch_from_other_lanes(op, target)
-            _by_alignment(op, target, _lower)
+            _by_alignment(op, target, functools.partial(_lower, pipelines=pipelines))
         op.erase()
     for op in reversed(walk(kernel, "scf.for")):
         if control.VECTORIZE in op.attributes:
@@ -182,7 +184,7 @@ def _by_loop_slot(slots: Table) -> Table:
     return rows
 
 
-def _lower(op: Op, target: Target, aligned: Sequence[ir.Value]) -> None:
+def _lower(op: Op, target: Target, aligned: Sequence[ir.Value], pipelines: set[Op]) -> None:
     layout, predicate, threads = layout_of(op), get_attr(op, "predicate"), current_threads(op)
     loop, (dim, run) = _loop_of(op, target, aligned), vector_run(layout)
     tables, thread = _slot_tables(op, layout), s.thread_id()
@@ -190,14 +192,14 @@ def _lower(op: Op, target: Target, aligned: Sequence[ir.Value]) -> None:
     run = 1 if has_own_vectors or get_attr(op, "coalesced_width") == 1 else run
     width = _width(loop, run, {access: _by_loop_slot(slots) for access, (slots, _) in tables.items()})
     vectors = layout.extent // width
-    waits = "asynchronous" not in op.attributes and vectors > _MOST_VECTORS and _may_move_at_once(op, target)
-    if waits or "asynchronous" in op.attributes:
+    is_asynchronous = "asynchronous" in op.attributes
+    waits = not is_asynchronous and vectors >= _MOST_VECTORS and _may_move_at_once(op, target, pipelines)
+    if waits or is_asynchronous:
         loop.moves = find_moves([access.op for access in accesses_in(op, "shared") if access.op.name == "tile.store"])
     with control.when(_holds(predicate, thread, threads)):
         placement = Placement(layout, thread, np.array(threads) if predicate is None else predicate.threads)
-        with (
-            over_slots(vectors) if tables or vectors <= _MOST_VECTORS else control.loop(0, vectors, unroll=4) as number
-        ):
+        is_unrolled, unroll = tables or vectors <= _MOST_VECTORS, _unrolling(op, width)
+        with over_slots(vectors) if is_unrolled else control.loop(0, vectors, unroll=unroll) as number:
 
             def slot_of(access: Op, lane: int, value_of: Callable[[ir.Value], ir.Value]) -> s.Int:
                 slots, serial = tables[access]
@@ -222,14 +224,21 @@ def _lower(op: Op, target: Target, aligned: Sequence[ir.Value]) -> None:
         tile.CopyWaitOp(0, [])
 
 
-def _may_move_at_once(op: Op, target: Target) -> bool:
+def _only_loads_a_tile(op: Op) -> bool:
+    return [(access.scope, access.writes) for access in accesses_in(op)] == [("global", False), ("shared", True)]
+
+
+def _unrolling(op: Op, width: int) -> int:
+    """Elements that are too narrow to move asynchronously wait in registers, so a trip starts many of their loads."""
+    return 32 if _only_loads_a_tile(op) and width * buffer_type(accesses_in(op)[0].buffer).bits < 32 else 4
+
+
+def _may_move_at_once(op: Op, target: Target, pipelines: set[Op]) -> bool:
     """Whether a long copy to shared memory may start all its moves and then wait, where registers would hold a few."""
     if not target.async_move_sizes or get_attr(op, "prefer_instruction") == "sync":
         return False
-    accesses = [(access.scope, access.writes) for access in accesses_in(op)]
     # Its wait would also stop for the moves that a pipeline round it has in flight.
-    around = [outer for outer in ancestors(op) if outer.name in ("scf.for", "scf.while")]
-    return accesses == [("global", False), ("shared", True)] and not (around and walk(around[-1], "tile.copy_wait"))
+    return _only_loads_a_tile(op) and pipelines.isdisjoint(ancestors(op))
 
 
 def _serial_width(op: Op, target: Target, aligned: Sequence[ir.Value]) -> int:

@@ -6,11 +6,12 @@ import functools
 from collections.abc import Iterable
 
 from tilec.analysis.effects import Access, accesses_in
+from tilec.analysis.evaluation import leaves
 from tilec.analysis.live_ranges import LiveRange, is_load, pipelined_loop_round
 from tilec.ir.attributes import get_attr
 from tilec.ir.control import NUM_STAGES
 from tilec.ir.effects import COLLECTIVE_OPS
-from tilec.ir.structure import Op, enclosing, is_inside, walk
+from tilec.ir.structure import Op, body_of, enclosing, is_inside, walk
 from tilec.target import Target
 from tilec.transforms.passes import is_enabled
 
@@ -33,6 +34,24 @@ def specialization_refusal(kernel: Op, target: Target) -> str | None:
         return "a cluster's barrier would wait for the producer too"
     if not instructions_fit(kernel, threads + target.role_size, 1, target):
         return "more threads would leave too few registers for a matrix instruction"
+    if threads == target.role_size and (tile := _awaited_tile(kernel)):
+        return f"each trip waits for a tile of '{tile}', which more blocks hide better than a producer"
+    return None
+
+
+def _awaited_tile(kernel: Op) -> str | None:
+    """A tensor of which a pipelined loop loads a whole tile, to combine it with what it computes in shared memory."""
+    for op in walk(kernel, "tile.parallel"):
+        if (loop := pipelined_loop_round(op)) is None or len(op.extents) < 2 or not is_load(op):
+            continue
+        accesses, indices = accesses_in(op), set(body_of(op).arguments)
+        inputs = {each.root for each in accesses if each.scope == "shared" and not each.writes}
+        if not any(each.scope == "shared" and each.writes for each in accesses) or not inputs:
+            continue
+        if any(each.writes and each.root in inputs and each.op.name == "tile.store" for each in accesses_in(loop)):
+            for load in (each for each in accesses if each.scope == "global" and each.op.name == "tile.load"):
+                if indices <= set().union(*map(leaves, load.op.indices)):
+                    return str(load.root.label.value)
     return None
 
 

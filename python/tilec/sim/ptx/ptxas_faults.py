@@ -1,7 +1,4 @@
-"""Finds the code that ptxas 12.9 gets wrong: a loop keeps a register's old value, and the register starts undefined.
-
-loop: mov old, slot; add slot, ...; use old  ->  on a GPU, `use` may read the new `slot`
-"""
+"""Finds valid PTX that ptxas 12.9 gets wrong, which would simulate well and fail on a GPU."""
 
 from __future__ import annotations
 
@@ -10,7 +7,10 @@ from collections.abc import Sequence
 
 from tilec.errors import SimulationError
 from tilec.sim.ptx.decoding import Instruction
+from tilec.sim.ptx.parser import TYPE_SIZES
 from tilec.sim.ptx.symbols import Register
+
+_FLOATS = ("f16", "bf16", "f32", "f64")
 
 
 def _successors(instruction: Instruction) -> list[int]:
@@ -34,6 +34,7 @@ def _reached(successors: list[list[int]], start: int, avoided: int | None = None
 
 
 def check_carried_registers(listing: Sequence[Instruction]) -> None:
+    """In `loop: mov old, slot; add slot, ...; use old`, if `slot` starts undefined, `use` may read the new one."""
     writers: dict[Register, list[int]] = defaultdict(list)
     for instruction in listing:
         for register in instruction.writes:
@@ -53,4 +54,20 @@ def check_carried_registers(listing: Sequence[Instruction]) -> None:
             raise SimulationError(
                 f"the register {copy.symbols.register_names[source]} starts a loop undefined, so ptxas may give "
                 f"this trip's value in place of the one before\n{copy.site.describe()}"
+            )
+
+
+def _gives_a_float(instruction: Instruction) -> bool:
+    types = [modifier for modifier in instruction.statement.modifiers if modifier in TYPE_SIZES]
+    return bool(types) and types[0] in _FLOATS
+
+
+def check_narrow_stores(listing: Sequence[Instruction]) -> None:
+    floats = {register for each in filter(_gives_a_float, listing) for register in each.writes}
+    for store in (each for each in listing if each.statement.opcode == "st"):
+        size = TYPE_SIZES.get(store.statement.modifiers[-1], 16)
+        for register in (each for each in store.reads if each in floats and each.width > size):
+            raise SimulationError(
+                f"the register {store.symbols.register_names[register]} holds a float, so ptxas would convert its "
+                f"value and not store its low bits\n{store.site.describe()}"
             )
