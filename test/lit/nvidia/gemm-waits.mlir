@@ -61,5 +61,22 @@ func.func @kernels() {
     }
     tile.gemm_wait 0
   }
+
+  // What is made from the old result is ready before C++ multiplies into it again.
+  // CHECK-LABEL: tile.kernel "foreign"
+  // CHECK: arith.negf
+  // CHECK: llvm.inline_asm {{.*}}"=f,0"
+  // CHECK: tile.call "multiply"
+  tile.kernel "foreign" grid(%c1) threads 128 {
+    %c = tile.alloc "c" {layout = #accumulator} : !sums
+    %d = tile.alloc "d" {layout = #accumulator} : !sums
+    scf.for %i = %c0 to %c32 step %c1 : i32 {
+      %x = tile.load_slot %c[%i] : !sums -> f32
+      %y = arith.negf %x : f32
+      tile.store_slot %y, %d[%i] : f32 -> !sums
+    }
+    tile.call "multiply"(%c) at [%c0, %c0] writes(%c : !sums) {by_engine, signature = ["void", "float32*"]}
+        : (!sums) -> ()
+  }
   return
 }

@@ -33,6 +33,9 @@ def lower_gemms(kernel: Op, target: Target) -> None:
     late = {op: results_of_overlapped_work(op) for op in waits if needs_scheduling_fence(op)}
     earlier = {op: earlier_place(op, engines) for op in late if engines}
     early = {op: made_from_old_result(op) for op in walk(kernel, "tile.gemm")}
+    for op in (op for op in walk(kernel, "tile.call") if "by_engine" in op.attributes):
+        with ir.InsertionPoint(op), op.location:
+            pin(made_from_old_result(op))
     for op in walk(kernel, "tile.gemm", "tile.gemm_wait"):
         with ir.InsertionPoint(op), op.location:
             if op.name == "tile.gemm_wait":

@@ -47,10 +47,15 @@ def results_of_overlapped_work(wait: Op) -> list[ir.Value]:
 
 
 def made_from_old_result(gemm: Op) -> list[ir.Value]:
-    """The fragments that LLVM might compute after a gemm, from copies of what that overwrites."""
-    readers = (op for op in _since_last_gemm(gemm) if any(load.buffer == gemm.c for load in walk(op, "tile.load_slot")))
-    is_flying = get_attr(gemm, "instruction") == "wgmma"
-    return [each for each in _written_by(readers) if is_flying and each != gemm.c and _is_whole_of_floats(each)]
+    """The fragments that LLVM might compute after a gemm, also one in C++, from copies of what that overwrites."""
+    if gemm.name == "tile.gemm":
+        overwritten = [gemm.c] if get_attr(gemm, "instruction") == "wgmma" else []
+    else:
+        overwritten = [root_of(each).result for each in gemm.writes]
+    readers = (
+        op for op in _since_last_gemm(gemm) if any(load.buffer in overwritten for load in walk(op, "tile.load_slot"))
+    )
+    return [each for each in _written_by(readers) if each not in overwritten and _is_whole_of_floats(each)]
 
 
 def _is_whole_of_floats(buffer: ir.Value) -> bool:
