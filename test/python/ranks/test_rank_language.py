@@ -164,8 +164,8 @@ def test_multimem_with_a_switch_and_without(dtype, size, target):
         return Y
 
     kernel, parts = tilec.compile(main, target=target), random((3, size), dtype)
-    # A lone 16-bit element has no instruction.
-    assert ("multimem.ld_reduce" in kernel.asm["ptx"]) == (target != "sm_80" and dtype != "float16")
+    # A lone 16-bit element has no instruction, so at an odd size only the whole tiles take it.
+    assert ("multimem.ld_reduce" in kernel.asm["ptx"]) == (target != "sm_80")
     for multicast in (True, False):
         for Y in distributed.simulate(work, 3, multicast=multicast):
             assert_equal(Y, parts[0].float() + parts[1] + parts[2])

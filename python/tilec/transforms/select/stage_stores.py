@@ -204,9 +204,10 @@ class _Stager:
         ]
         if self.target.bulk_copy_refusal(sources[0], targets[0], combiner):
             return False
-        # Pieces that all have a buffer leave together, behind one fence.
+        # Pieces that all have a buffer leave together, behind one fence. Read from tensor memory, they might spill.
         numbers = range(len(parts.pieces))
-        for batch in [numbers] if len(numbers) <= len(buffers) else [[number] for number in numbers]:
+        together = len(numbers) <= len(buffers) and not walk(self.kernel, "tile.tmem_copy")
+        for batch in [numbers] if together else [[number] for number in numbers]:
             for number in batch:
                 _fill(buffers[number % 2], parts, parts.pieces[number], loop, store)
             for number in batch:

@@ -62,7 +62,9 @@ def _deepen(kernel: Op, blocks: int, target: Target) -> None:
             break
         fitting = deeper
     # What a persistent block loads once for each tile, such as queries, then arrives under the tile before.
-    if any(get_attr(loop, "policy") != "one" for loop in walk(kernel, "tile.work_loop")):
+    # Beside tensor memory, the roles have no registers to spare for another ring's slot.
+    is_persistent = any(get_attr(loop, "policy") != "one" for loop in walk(kernel, "tile.work_loop"))
+    if is_persistent and not walk(kernel, "tile.tmem_copy"):
         for root in (root for root in useful if fitting[root] == 1 and root in for_each_tile):
             _set_depths(deeper := fitting | {root: 2})
             fitting = deeper if bytes_for_all_teams(kernel) <= shared_bytes_for_each(blocks, target) else fitting
