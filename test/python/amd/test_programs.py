@@ -119,7 +119,7 @@ def test_a_large_gemm_and_attention_miss_no_fast_path(chip, load, tmp_path):
 @pytest.mark.full
 def test_loads_stop_running_ahead_where_that_would_spill(load, monkeypatch):
     A, B = torch.empty(200, 136, dtype=torch.float16), torch.empty(136, 264, dtype=torch.float16)
-    program = load("gfx1100", "gemm")["matmul"].get_tir(A, B)
+    program = load("gfx1100", "gemm")["matmul"].get_tir(A, B, block_N=128, block_K=96, threads=128)
     remarks = remarks_of(tilec.compile(program))
     assert "the kernel spills with it" in remarks and "scratch memory" not in remarks
     monkeypatch.setattr(AmdTarget, "costly_switches", frozenset())

@@ -208,6 +208,11 @@ class BlackwellTarget(NvidiaTarget):
     moves_nibbles = cancels_blocks = has_wide_accesses = True
     engines = Engines(matrix=4096, alu=128, special_function=16)
 
+    def may_gain_without(self, switch: str, binary: Binary) -> bool:
+        # The few registers of the role that issues the gemms may not hold all their descriptors.
+        spills = any(each.spilled_bytes for each in binary.resources.values())
+        return (spills and switch == "hoisting") or super().may_gain_without(switch, binary)
+
     @property
     def adds_float_pairs(self) -> bool:
         # From sm_120 on, ptxas makes two instructions of `add.f32x2`.

@@ -48,6 +48,7 @@ def is_leader() -> s.Int:
 
 
 def leader_rank(op: Op) -> ir.Value:
-    if math.prod(get_attr(kernel_of(op), "cluster", ())) == 2:
+    # Given a constant, ptxas holds the remote address of a release in registers throughout the epilogue.
+    if math.prod(get_attr(kernel_of(op), "cluster", ())) == 2 and op.name != "tile.pipeline_release":
         return s.constant(0)
     return s.value_of(s.bit_and(tile.cluster_rank(parse_type("i32")), -2))
