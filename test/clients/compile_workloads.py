@@ -67,7 +67,9 @@ def call_operator(name, full_name, entry, row, dtypes):
             given = spec.values is not None and torch.tensor(spec.values, dtype=kind).reshape(spec.shape)
             tensors[key] = torch.empty(spec.shape, dtype=kind) if given is False else given
     inputs = {key: tensors[key] for key in entry["signature"].get("inputs") or ()}
-    operator(entry["family"], name, **call.arguments(tensors))(**inputs)
+    # Without a seed of its own, an operator asks the GPU's generator.
+    parameters = {key: 0 if key == "seed" else value for key, value in call.arguments(tensors).items()}
+    operator(entry["family"], name, **parameters)(**inputs)
 
 
 def main():

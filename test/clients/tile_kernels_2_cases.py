@@ -287,7 +287,7 @@ if ON_GPU:
     def _():
         inputs = ([2.0 ** torch.randint(-8, 8, (8, 16))], 32, [True])
         expected = reference.batched_transpose_weight_sf(*inputs)
-        same(quant.batched_transpose_weight_sf(*inputs, [(None, None)]), expected)
+        same(quant.batched_transpose_weight_sf(*inputs, [None]), expected)
 
 
 add(quant.swiglu_forward, lambda x, _: reference.swiglu_forward(x), X, "bf16")

@@ -23,7 +23,7 @@ from tilec.ir.effects import (
     operand_effects,
 )
 from tilec.ir.foreign import FOREIGN_OPS
-from tilec.ir.structure import Op, definer, enclosing, has_uses, walk
+from tilec.ir.structure import Op, definer, enclosing, has_uses, kernel_of, walk
 from tilec.ir.types import buffer_type, is_float
 from tilec.ir.windows import root_of, scope_of
 from tilec.plan import WORKSPACE_ALIGNMENT
@@ -151,6 +151,13 @@ def is_passed_twice(tensor: Op) -> bool:
 
 def written_storage(root: Op) -> set[Hashable]:
     return {access.storage for access in accesses_in(root) if access.writes}
+
+
+def may_read_anyway(load: Op) -> bool:
+    """Whether a load from a tensor is harmless where the program makes none, given the check of its bounds."""
+    # A raw address has no size but the program's word, and a further read of what the kernel writes could race.
+    unsafe = {ANY_ADDRESS, *written_storage(kernel_of(load))}
+    return "order" not in load.attributes and storage_of(root_of(load.buffer)) not in unsafe
 
 
 def acquires(op: Op) -> bool:

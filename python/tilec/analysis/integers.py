@@ -8,7 +8,7 @@ from typing import Any
 from tilec._mlir import ir
 from tilec.ir.attributes import get_attr
 from tilec.ir.scalars import COMPARISONS, Int, known
-from tilec.ir.structure import Op, ancestors, current_threads, definer, home_of, statement_in, users
+from tilec.ir.structure import Op, ancestors, current_threads, definer, enclosing, home_of, statement_in, users
 from tilec.ir.types import buffer_type, lanes_of
 
 from .intervals import Bounds, binary_bounds, hull
@@ -17,6 +17,7 @@ from .threads.variables import is_variable, reaching_stores
 _BOLDEST_GUESS = 1 << 10
 # A larger buffer holds data, whose stores are many and prove nothing.
 _LARGEST_FOLLOWED = 4
+_MONOTONIC_OPS = ("arith.addi", "arith.subi", "arith.muli", "arith.divui", "arith.floordivsi", "arith.shrsi")
 
 
 class _Cycle(Exception):
@@ -86,7 +87,23 @@ class Integers:
 
     def bounds_at(self, value: Int, op: Op) -> Bounds:
         """The bounds, narrowed by the comparisons that hold where `op` runs."""
-        low, high, divisor = self.bounds(value)
+        return self._compared(value, self.bounds(value), op)
+
+    def _derived_at(self, value: Int, op: Op, found: dict[Int, Bounds]) -> Bounds:
+        """`bounds_at`, and also for what `value` is computed from: under `i < n * m`, `i // m` is less than `n`."""
+        value = known(value)
+        if value not in found:
+            bounds, source = self.bounds(value), None if isinstance(value, int) else definer(value)
+            if source is not None and source.name in _MONOTONIC_OPS:
+                operands = [self._derived_at(operand, op, found) for operand in source.operands]
+                exact = binary_bounds(source.name.removeprefix("arith."), *operands)
+                if exact and exact.within((whole := _any_value(source.result)).low, whole.high + 1):
+                    bounds = bounds._replace(low=max(bounds.low, exact.low), high=min(bounds.high, exact.high))
+            found[value] = self._compared(value, bounds, op)
+        return found[value]
+
+    def _compared(self, value: Int, bounds: Bounds, op: Op) -> Bounds:
+        low, high, divisor = bounds
         for predicate, other in self._comparisons(value, op):
             limit = self.bounds(other)
             if predicate in ("slt", "sle") or (predicate == "ult" and limit.low >= 0):
@@ -100,6 +117,8 @@ class Integers:
     def is_index_into(self, index: Int, extent: Int, op: Op) -> bool:
         """Whether `0 <= index < extent` where `op` runs."""
         bounds = self.bounds_at(index, op)
+        if not bounds.within(0, self.bounds(extent).low) and enclosing(op, "scf.if") is not None:
+            bounds = self._derived_at(index, op, {})
         if bounds.low < 0 or bounds.high < self.bounds(extent).low:
             return bounds.low >= 0
         if isinstance(index, int) or isinstance(extent, int):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from tilec._mlir import ir
 from tilec.ir.attributes import get_attr
 from tilec.ir.scalars import COMPARISONS, known
 from tilec.ir.structure import Op, blocks_of, definer, home_of, is_inside, walk
-from tilec.ir.windows import Window, window_of
+from tilec.ir.windows import Window, root_of, window_of
 from tilec.layout import memory
 from tilec.layout.digits import Table
 from tilec.layout.layout import TileLayout
@@ -39,12 +39,20 @@ class Form(NamedTuple):
 class Lanes:
     """Looks at `loop`, whose `indices` count from 0 to `extents`, along dimension `dim`.
 
-    The addresses in `aligned` count as multiples of `ALIGNMENT`. Whoever relies on that must test it.
+    The addresses in `aligned` count as multiples of `ALIGNMENT`. Whoever relies on that must test it. Each
+    iteration may find another value in the local buffers that `variables` has.
     """
 
     def __init__(
-        self, loop: Op, indices: Sequence[ir.Value], extents: Sequence[int], dim: int, aligned: Sequence[ir.Value] = ()
+        self,
+        loop: Op,
+        indices: Sequence[ir.Value],
+        extents: Sequence[int],
+        dim: int,
+        aligned: Sequence[ir.Value] = (),
+        variables: Collection[Op] = (),
     ) -> None:
+        self.variables = variables
         self.loop, self.dim, self.integers, self._aligned = loop, dim, Integers(), set(aligned)
         self.limit = math.gcd(extents[dim], WIDEST)
         self._zero = np.zeros([1] * len(extents), dtype=np.int64)
@@ -134,6 +142,8 @@ class Lanes:
         if op.name == "scf.if":
             yielded = [block.operations[-1].operands[value.result_number] for block in blocks_of(op)]
             return self._unknown(value, min(map(self.run, [op.condition, *yielded])))
+        if op.name == "tile.load" and self.variables and root_of(op.buffer) in self.variables:
+            return self._unknown(value, 1)
         if op.name == "tile.load" and "order" not in op.attributes:
             operands = [*op.indices, *([op.mask] if op.mask is not None else []), op.buffer]
             return self._unknown(value, min(map(self.run, operands)))

@@ -20,14 +20,16 @@ SYNCHRONIZING = "seq_cst"
 
 # Each pattern fits PTX, AMD's assembly and the names of LLVM's intrinsics alike.
 _SPECIAL = r"(?:%|sreg\.)"
+# LLVM calls the block after an inlined function `name.exit`.
+_EXIT = r"(?:(?<![\w.])|nvvm\.)exit\b"
 BLOCK_BARRIER = re.compile(r"(?<![\w:])(?:bar|barrier0?)\.(?!warp|cluster)|\bs_barrier|nvvm\.barrier0")
 SYNCHRONIZATION = re.compile(rf"{BLOCK_BARRIER.pattern}|\b(?:bar\.warp|barrier\.cluster|mbarrier\.)")
 ENGINE_WORK = re.compile(
     r"\b(?:wgmma\.mma_async|cp\.(?:reduce\.)?async\.bulk\.(?!commit|wait|prefetch)|tcgen05\.(?:mma|cp))"
 )
 THREAD_INDEX = re.compile(rf"{_SPECIAL}(?:tid|warpid)\b")
-BLOCK_SIZE = re.compile(rf"{_SPECIAL}ntid\b|\b(?:exit|setmaxnreg|s_endpgm|barrier\.cluster)\b")
-BLOCK_INDEX = re.compile(rf"{_SPECIAL}(?:n?ctaid|n?clusterid|cluster[_.]\w+)\b|\b(?:exit|s_endpgm|mapa)\b")
+BLOCK_SIZE = re.compile(rf"{_SPECIAL}ntid\b|{_EXIT}|\b(?:setmaxnreg|s_endpgm|barrier\.cluster)\b")
+BLOCK_INDEX = re.compile(rf"{_SPECIAL}(?:n?ctaid|n?clusterid|cluster[_.]\w+)\b|{_EXIT}|\b(?:s_endpgm|mapa)\b")
 # Code whose results differ between threads or moments although its operands do not.
 VARYING = re.compile(
     rf"{_SPECIAL}(?:tid|laneid|lanemask|n?warpid|n?ctaid|n?clusterid|cluster|smid|clock|globaltimer|pm\d)"

@@ -83,11 +83,15 @@ def _():
     agree(operator("elementwise", "Sinusoidal", seq_len=24, d_model=64, device=X().device)(), sinusoidal())
 
 
+def check_dropout(y, x, p, **_):
+    """Which elements go depends on the compiler's layout. TileLang also draws only once for four neighbours."""
+    agree(y, x.float() / (1 - p) * (y != 0))
+    assert abs((y == 0).float().mean() - p) < 0.05
+
+
 @CASES.case("Dropout")
 def _():
-    y = operator("elementwise", "Dropout", p=0.25, seed=3)(x := POSITIVE())
-    agree(y, x.float() / 0.75 * (y != 0))
-    assert 0.2 < (y == 0).float().mean() < 0.3
+    check_dropout(operator("elementwise", "Dropout", p=0.25, seed=3)(x := POSITIVE()), x, 0.25)
 
 
 twin = CASES.twins("reduction")

@@ -124,9 +124,14 @@ def _():
     same(torch.bucketize(places, ends, right=True), to.flatten())
 
 
+def check_aligned_routes(results, to, block_size, **_):
+    """Atomics decide the order of one expert's routes."""
+    (order, owners, total), to = results, to.flatten()
+    same(total[0], ((to.bincount() + block_size - 1) // block_size * block_size).sum())
+    places = (order[: int(total)] < len(to)).nonzero().flatten()
+    same((order[places].sort().values, owners[places // block_size]), (torch.arange(len(to)), to[order[places].long()]))
+
+
 @CASES.case("MoEPermuteAlign")
 def _():
-    order, owners, total = operator("moe", "MoEPermuteAlign", num_experts=4, block_size=4)(to := routes())
-    same(total[0], ((to.flatten().bincount() + 3) // 4 * 4).sum())
-    places = (order[: int(total)] < 12).nonzero().flatten()
-    same((order[places].sort().values, owners[places // 4]), (torch.arange(12), to.flatten()[order[places].long()]))
+    check_aligned_routes(operator("moe", "MoEPermuteAlign", num_experts=4, block_size=4)(to := routes()), to, 4)

@@ -12,6 +12,8 @@ from tileops import manifest
 from timing import timed, unlocked
 
 from . import operator
+from .pointwise import check_dropout
+from .products import check_aligned_routes
 
 # Many processes hold their inputs on the GPU at once.
 MOST_BYTES = size(1 << 17, 2 << 30)
@@ -47,8 +49,10 @@ REFERENCES = {
     "LayerNorm": lambda x, *affine, normalized_shape, **more: F.layer_norm(x, normalized_shape, *affine, **more),
     "AdaptiveMaxPool2dIndices": F.adaptive_max_pool2d_with_indices,
     **{f"MaxPool{rank}dIndices": getattr(F, f"max_pool{rank}d_with_indices") for rank in (1, 2, 3)},
-    **dict.fromkeys(["BatchNorm", "BatchNormBwd", "Dropout"]),
+    **dict.fromkeys(["BatchNorm", "BatchNormBwd"]),
 }
+# For the operators that have many right answers.
+CHECKS = {"Dropout": check_dropout, "MoEPermuteAlign": check_aligned_routes}
 
 
 def reference_of(name, entry):
@@ -74,10 +78,12 @@ def check(name, full_name, entry, row, dtypes):
     while inputs and [*inputs.values()][-1] is None:
         inputs.popitem()
     reference, given = reference_of(name, entry), {key: each for key, each in parameters.items() if each is not None}
-    expected = reference and reference(*map(widened, inputs.values()), **given)
+    expected = reference(*map(widened, inputs.values()), **given) if reference and name not in CHECKS else None
     with unlocked():
         function = operator(entry["family"], name, **parameters)
     actual = timed(function)(**inputs)
+    if name in CHECKS:
+        return CHECKS[name](actual, *inputs.values(), **given)
     if expected is None:
         return "unchecked"
     return agree(actual, in_dtypes_of(actual, expected))

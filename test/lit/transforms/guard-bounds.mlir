@@ -56,3 +56,30 @@ func.func @switched_off(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}, %n: i
   }
   return
 }
+
+// CHECK-LABEL: @derived_from_a_condition(
+func.func @derived_from_a_condition(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) {
+  %c1 = arith.constant 1 : i32
+  %c10 = arith.constant 10 : i32
+  %c100 = arith.constant 100 : i32
+  %huge = arith.constant 1073741824 : i32
+  %A = tile.tensor "A" %pA sizes [%c10] strides [%c1] : !tile.ptr to !tile.buffer<10xf32, global>
+  tile.kernel "derived_from_a_condition" grid(%c1) threads 128 {
+    %tid = tile.thread_id
+    %inside = arith.cmpi slt, %tid, %c100 : i32
+    %row = arith.divui %tid, %c10 : i32
+    %next = arith.addi %row, %c1 : i32
+    %wrapped = arith.muli %tid, %huge : i32
+    %small = arith.cmpi slt, %wrapped, %c10 : i32
+    %both = arith.andi %inside, %small : i1
+    scf.if %both {
+      // CHECK: tile.load %{{[0-9]+}}[%{{[0-9]+}}] {guarded}
+      %a = tile.load %A[%row] : !tile.buffer<10xf32, global> -> f32
+      // CHECK-COUNT-3: tile.load {{.*}} if
+      %b = tile.load %A[%next] : !tile.buffer<10xf32, global> -> f32
+      %c = tile.load %A[%wrapped] : !tile.buffer<10xf32, global> -> f32
+    }
+    %outside = tile.load %A[%row] : !tile.buffer<10xf32, global> -> f32
+  }
+  return
+}

@@ -258,3 +258,47 @@ def test_a_helper_knows_the_alignment_of_its_pointers(step):
     places = torch.arange(160)
     assert_equal(y, x * ((places % step < 4) & (places < 32 * step)))
     assert "ld.global" in kernel.asm["ptx"] and not re.search(r"(ld|st)\.\S*8\s", kernel.asm["ptx"])
+
+
+@needs_clang
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("x = halved(x);", None),
+        (r'asm volatile("{\n\tbar.sync 0;\n}");', "waits for the block's own"),
+        pytest.param(r'asm volatile("{\nexit;\n}");', "relies on the block's size", marks=pytest.mark.full),
+    ],
+)
+def test_only_what_the_instructions_say_keeps_a_producer_away(code, cause):
+    # Inlining a loop leaves a label that ends in "exit".
+    source = f"""
+    __device__ __forceinline__ float halved(float x) {{ while (x > 1) x /= 2; return x; }}
+    __device__ float changed(float x) {{ {code} return x; }}
+    """
+
+    def body(X, Out):
+        T.import_source(source)
+        tile = T.alloc_shared((128,), T.float32)
+        for k in T.Pipelined(4, num_stages=2):
+            T.copy(X[k, :], tile)
+            Out[k, T.get_thread_binding()] = T.call_extern(T.float32, "changed", tile[T.get_thread_binding()])
+
+    kernel = compiled(body, random((4, 128)), poisoned((4, 128)), target="sm_90a")
+    refusals = [text for _, _, text in kernel.binary.remarks if "no producer threads" in text]
+    assert any(cause in text for text in refusals) if cause else not refusals
+
+
+@needs_clang
+@pytest.mark.full
+def test_a_call_unrolls_only_the_loops_that_index_its_registers():
+    def body(X, Out):
+        T.import_source(HELPERS)
+        t, own = T.get_thread_binding(), T.alloc_local((4,), T.int32)
+        for k in T.serial(100):
+            T.call_extern("handle", "mine::load4", T.address_of(own[0]), T.address_of(X[k, 0]))
+            Out[t] += own[0] * own[3]
+            T.sync_threads()
+
+    X, Out = random((100, 4), "int32"), torch.zeros(32, dtype=torch.int32)
+    assert run(body, X, Out, threads=32).asm["ptx"].count("ld.global.nc") < 100
+    assert_equal(Out, (X[:, 0] * X[:, 3]).sum())

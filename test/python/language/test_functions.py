@@ -122,6 +122,21 @@ def test_random_words():
     assert_equal(Out, [[philox(seed, t, start + k) for k in range(9)] + [philox(7, 2**40 + t, 0)] for t in range(16)])
 
 
+def test_dropout_draws_for_each_element_and_keeps_its_vectors():
+    def body(X, Offsets, Out):
+        T.rng_init(5, off=Offsets[T.get_block_binding()])
+        for i in T.Parallel(256):
+            draw = T.rng_rand()
+            if i < 248:
+                Out[T.get_block_binding(), i] = T.if_then_else(draw % 2 == 1, X[i] * 2, 0)
+
+    X, Out = random(256, "float16"), poisoned((4, 256), "float16")
+    ptx = run(body, X, torch.arange(4, 8), Out, threads=32, grid=(4,)).asm["ptx"]
+    kept = torch.tensor([[philox(5, 32 * b + i // 8, 4 + b + i % 8) % 2 for i in range(248)] for b in range(4)])
+    assert_equal(Out[:, :248], 2 * X[:248] * kept)
+    assert Out[:, 248:].isnan().all() and "ld.global.nc.v4.b32" in ptx and "st.global.v4.b32" in ptx
+
+
 @pytest.mark.parametrize("bit", [32, pytest.param(64, marks=pytest.mark.full)])
 def test_random_floats(bit):
     def body(Out):

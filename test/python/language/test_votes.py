@@ -73,7 +73,9 @@ def test_warps_that_loop_unequally_exchange_data_behind_a_warp_barrier():
     assert_equal(Out, torch.cat([warp.roll(-int(trips)) for warp, trips in zip(X.view(4, 32), Trips)]))
 
 
-@pytest.mark.parametrize(("threads", "dim"), [((4, 8, 2), 1), ((24, 4, 1), 0), ((32, 3, 1), 1)])
+@pytest.mark.parametrize(
+    ("threads", "dim"), [((4, 8, 2), 1), ((24, 4, 1), 0), ((32, 3, 1), 1), ((8, 16, 2), 1), ((64, 2, 1), 0)]
+)
 def test_allreduce_along_a_thread_axis(threads, dim):
     def body(X, Out):
         x, y, z = T.get_thread_bindings()

@@ -355,3 +355,37 @@ def test_an_access_between_two_interleaved_ones_keeps_its_place():
     evens = X[::2].clone()
     run(compiled(running), X, Y)
     assert_equal(Y, torch.stack([evens + 1, 2 * evens + 2], 1).flatten())
+
+
+def test_a_variable_of_each_iteration_leaves_the_accesses_round_it_wide():
+    @T.prim_func
+    def program(A: T.Tensor((512,), T.int32), N: T.Tensor((512,), T.int32), B: T.Tensor((512,), T.int32)):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(512):
+                value = T.alloc_var(T.int32, A[i])
+                for _ in T.serial(N[i] % 4):
+                    value = value * 3 + 1
+                # This load depends on the variable, so it cannot go first.
+                value += A[value % 512]
+                B[i] = value
+
+    kernel, A, N = compiled(program), random(512, "int32"), random(512, "int32")
+    run(kernel, A, N, B := poisoned(512, "int32"))
+    expected = A
+    for trip in range(3):
+        expected = torch.where(trip < N % 4, expected * 3 + 1, expected)
+    assert_equal(B, expected + A[expected % 512])
+    assert (widths(kernel, "ld"), widths(kernel, "st")) == ({4, 16}, {16})
+
+
+def test_a_load_that_a_mask_of_data_guards_is_wide_and_stays_in_bounds():
+    @T.prim_func
+    def program(M: T.Tensor((512,), T.int32), A: T.Tensor((256,), T.float32), B: T.Tensor((512,), T.float32)):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(512):
+                B[i] = T.if_then_else(M[i] > 0, A[i] + 1, -1)
+
+    kernel, M, A = compiled(program), random(512, "int32") * (torch.arange(512) < 256), random(256)
+    run(kernel, M, A, B := poisoned(512))
+    assert_equal(B, torch.where(M > 0, A.repeat(2) + 1, -1))
+    assert widths(kernel, "ld") == {16}

@@ -61,3 +61,28 @@ def test_a_lone_warpgroup_that_waits_for_a_tile_gets_no_producer():
     torch.testing.assert_close(run(kernel, X, B, W), expected, rtol=1e-4, atol=1e-3)
     assert kernel.binary.launches[0].threads == 128 and "cp.async.cg" in kernel.asm["ptx"]
     assert any("waits for a tile of 'X'" in text for *_, text in kernel.remarks)
+
+
+def walk_along(width, blocks=1):
+    """Sums 32 tiles, each backwards, in two stages."""
+
+    @T.prim_func
+    def program(A: T.Tensor((32, 4, width), T.float16), B: T.Tensor((blocks, 4, 64), T.float32)):
+        with T.Kernel(blocks, threads=32) as block:
+            tile, sums = T.alloc_shared((4, 64), T.float16), T.alloc_fragment((4, 64), T.float32)
+            T.clear(sums)
+            for k in T.Pipelined(32, num_stages=2):
+                T.copy(A[k, :, :64], tile)
+                for i, j in T.Parallel(4, 64):
+                    sums[i, j] += tile[3 - i, j]
+            T.copy(sums, B[block, :, :])
+
+    kernel = tilec.compile(program, out_idx=1, target="sm_90a")
+    if blocks == 1:
+        A = random((32, 4, width), "int32").half()
+        assert torch.equal(run(kernel, A)[0], A[..., :64].float().sum(0).flip(0))
+    return kernel.binary.launches[0].shared_bytes // 512
+
+
+def test_a_small_grid_gets_more_stages_and_a_misaligned_tile_none():
+    assert (walk_along(64), walk_along(64, blocks=1 << 16), walk_along(65)) == (4, 2, 1)

@@ -35,6 +35,7 @@ from tilec.transforms.schedule.expander.expand_schedule import expand_schedule
 from tilec.transforms.schedule.expander.expand_work_loops import expand_work_loops
 from tilec.transforms.schedule.policies.admit_roles import admit_roles
 from tilec.transforms.schedule.policies.assign_roles import assign_roles
+from tilec.transforms.schedule.policies.deepen_stages import deepen_stages
 from tilec.transforms.schedule.policies.fit_depths import fit_depths
 from tilec.transforms.schedule.policies.follow_program import follow_program
 from tilec.transforms.schedule.policies.overlap_gemms import overlap_gemms
@@ -142,6 +143,7 @@ PASSES = (
     version_masks,
     flatten_branches,
     # Propose a schedule.
+    deepen_stages,
     assign_roles,
     plan_work,
     pair_gemms,

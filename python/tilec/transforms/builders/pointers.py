@@ -98,11 +98,11 @@ def _is_unrolled_index(value: ir.Value) -> bool:
 
 
 def _split_steps(index: s.Int) -> tuple[s.Int, s.Int]:
-    """Builds `index` as two terms, of which the second is a sum of multiples of the indices of unrolled loops."""
+    """Builds `index` as two terms, of which the second depends only on the indices of unrolled loops."""
     index = s.known(index)
     if isinstance(index, int) or not any(map(_is_unrolled_index, leaves(index))):
         return index, 0
-    if _is_unrolled_index(index):
+    if all(map(_is_unrolled_index, leaves(index))):
         return 0, index
     op = home_of(index)
     if op.name == "arith.addi":

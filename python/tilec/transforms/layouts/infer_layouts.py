@@ -91,7 +91,9 @@ def coalesced_layout(loops: list[Op], target: Target, in_rows: bool = False) -> 
         width = asked
     else:
         # Keep every thread busy, but never so narrow that threads share a word.
-        while width > 2 and width * len(threads) > math.prod(extents):
+        stored = [each for loop in loops for each in accesses_in(loop, "global", "shared") if each.writes]
+        narrowest = 1 if stored and all(buffer_type(each.buffer).bits >= 32 for each in stored) else 2
+        while width > narrowest and width * len(threads) > math.prod(extents):
             width //= 2
     across = _FEWEST_LANES if in_rows and dim == len(extents) - 1 else target.warp_size
     return spread.coalesced(extents, threads, across, dim, width)

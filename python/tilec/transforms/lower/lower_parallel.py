@@ -10,7 +10,8 @@ same routine, for a single thread.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -19,13 +20,14 @@ from tilec._mlir.dialects import arith, tile
 from tilec.analysis.effects import ELEMENT_OPS, accesses_in, by_root
 from tilec.analysis.elements import touched_by
 from tilec.analysis.evaluation import leaves, static_range
-from tilec.analysis.lanes import Lanes, unproved_addresses, vector_run
+from tilec.analysis.lanes import Lanes, keeps_to_its_thread, unproved_addresses, vector_run
 from tilec.analysis.locality import is_local, own_slot
+from tilec.analysis.recurrences import accesses_beside_recurrence
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.diagnostics import PassError
-from tilec.ir.foreign import FOREIGN_OPS
+from tilec.ir.foreign import FOREIGN_OPS, Place, arguments_of
 from tilec.ir.layouts import layout_of
 from tilec.ir.structure import Op, ancestors, body_of, current_threads, enclosing, home_of, replace, walk
 from tilec.ir.types import buffer_type
@@ -45,6 +47,8 @@ from .vectorize import Body, Loop, find_moves
 # A loop with no fragments is unrolled up to this many vectors, and a loop that indexes one up to this many trips.
 _MOST_VECTORS = 16
 _MOST_TRIPS = 256
+_MOST_OPS_BY_LANES = 4096
+_MOST_NARROW_LOADS = 128
 _LOOPS = ("scf.for", "scf.while")
 
 
@@ -53,9 +57,11 @@ def lower_parallel(kernel: Op, target: Target) -> None:
     """Turns each parallel loop into the code of one thread."""
     for access in accesses_in(kernel, "fragment", "local"):
         if access.op.name in FOREIGN_OPS:
-            _unroll_indexing_loops(access.op)
+            for place in arguments_of(access.op):
+                if isinstance(place, Place) and place.buffer == access.buffer:
+                    _unroll_indexing_loops(place.indices)
         elif access.op.name in ELEMENT_OPS:
-            _unroll_indexing_loops(access.op)
+            _unroll_indexing_loops(access.op.indices)
             if access.scope == "fragment" and enclosing(access.op, "tile.parallel") is None:
                 _lower_per_thread_access(access.op)
     pipelines = {loop for wait in walk(kernel, "tile.copy_wait") for loop in ancestors(wait) if loop.name in _LOOPS}
@@ -89,11 +95,11 @@ def _by_alignment(op: Op, target: Target, build: Callable[[Op, Target, Sequence[
     control.if_else(is_aligned, lambda: version(addresses), lambda: version(()))
 
 
-def _loop_of(op: Op, target: Target, aligned: Sequence[ir.Value]) -> Loop:
+def _loop_of(op: Op, target: Target, aligned: Sequence[ir.Value], variables: Collection[Op] = ()) -> Loop:
     if op.name == "scf.for":
         return Loop(op, Lanes(op, [op.induction_variable], [len(static_range(op) or ())], 0, aligned), target)
     layout = layout_of(op)
-    return Loop(op, Lanes(op, body_of(op).arguments, layout.shape, vector_run(layout)[0], aligned), target)
+    return Loop(op, Lanes(op, body_of(op).arguments, layout.shape, vector_run(layout)[0], aligned, variables), target)
 
 
 def _gains_from(op: Op, addresses: list[ir.Value], target: Target) -> bool:
@@ -102,9 +108,9 @@ def _gains_from(op: Op, addresses: list[ir.Value], target: Target) -> bool:
     return any(hopeful.access_width(each) > wary.access_width(each) for each in accesses)
 
 
-def _unroll_indexing_loops(access: Op) -> None:
+def _unroll_indexing_loops(indices: Sequence[ir.Value]) -> None:
     """A private buffer stays in registers only if its indices become constants."""
-    for loop in {home_of(leaf) for index in access.indices for leaf in leaves(index)}:
+    for loop in {home_of(leaf) for index in indices for leaf in leaves(index)}:
         trips = static_range(loop) if loop.name == "scf.for" else None
         if trips and len(trips) <= _MOST_TRIPS and control.UNROLL not in loop.attributes:
             set_attr(loop, control.UNROLL, True)
@@ -134,6 +140,8 @@ def _width(loop: Loop, limit: int, slots: dict[Op, Table]) -> int:
     accesses = [access for access in accesses_in(loop.op) if access.op.name in ELEMENT_OPS]
     for access in accesses:
         # A variable, or an element that several lanes update, carries a value from one iteration to the next.
+        if access.root in loop.lanes.variables:
+            continue
         if access.writes and access.scope == "local":
             limit = min(limit, max(map(loop.lanes.distinct_run, access.op.indices), default=1))
         elif access.writes and access.scope == "fragment":
@@ -141,8 +149,19 @@ def _width(loop: Loop, limit: int, slots: dict[Op, Table]) -> int:
                 limit //= 2
         elif access.op.name == "tile.store" and any(other.reads and other.root == access.root for other in accesses):
             limit = 1 if min(map(loop.lanes.run, access.op.indices), default=limit) > 1 else limit
+    if loop.lanes.variables:
+        beside = accesses_beside_recurrence(body_of(loop.op), loop.lanes, limit)
+        accesses = [access for access in accesses if access.scope in ("global", "shared") and access.op in beside]
     widths = [2 if access.scope == "fragment" else loop.access_width(access.op) for access in accesses]
     return min(limit, max(widths, default=1))
+
+
+def _variables_of(op: Op, run: int) -> set[Op]:
+    """The local buffers that a loop writes, if it may be built with the statements that touch them lane by lane."""
+    accesses = accesses_in(op)
+    variables = {access.root for access in accesses if access.writes and access.scope == "local"}
+    is_plain = variables and keeps_to_its_thread(op) and not any("order" in each.op.attributes for each in accesses)
+    return variables if is_plain and len(walk(op)) * run <= _MOST_OPS_BY_LANES else set()
 
 
 def _holds(predicate: Predicate | None, thread: ir.Value, threads: range) -> ir.Value | None:
@@ -190,7 +209,11 @@ def _lower(op: Op, target: Target, aligned: Sequence[ir.Value], pipelines: set[O
     tables, thread = _slot_tables(op, layout), s.thread_id()
     has_own_vectors = not tables and any(control.VECTORIZE in inner.attributes for inner in walk(op, "scf.for"))
     run = 1 if has_own_vectors or get_attr(op, "coalesced_width") == 1 else run
-    width = _width(loop, run, {access: _by_loop_slot(slots) for access, (slots, _) in tables.items()})
+    by_slot = {access: _by_loop_slot(slots) for access, (slots, _) in tables.items()}
+    width = _width(loop, run, by_slot)
+    if width == 1 < run and (variables := _variables_of(op, run)):
+        loop = _loop_of(op, target, aligned, variables)
+        width = _width(loop, run, by_slot)
     vectors = layout.extent // width
     is_asynchronous = "asynchronous" in op.attributes
     waits = not is_asynchronous and vectors >= _MOST_VECTORS and _may_move_at_once(op, target, pipelines)
@@ -198,8 +221,7 @@ def _lower(op: Op, target: Target, aligned: Sequence[ir.Value], pipelines: set[O
         loop.moves = find_moves([access.op for access in accesses_in(op, "shared") if access.op.name == "tile.store"])
     with control.when(_holds(predicate, thread, threads)):
         placement = Placement(layout, thread, np.array(threads) if predicate is None else predicate.threads)
-        is_unrolled, unroll = tables or vectors <= _MOST_VECTORS, _unrolling(op, width)
-        with over_slots(vectors) if is_unrolled else control.loop(0, vectors, unroll=unroll) as number:
+        with over_slots(vectors) if tables else _over_vectors(op, vectors, width) as number:
 
             def slot_of(access: Op, lane: int, value_of: Callable[[ir.Value], ir.Value]) -> s.Int:
                 slots, serial = tables[access]
@@ -228,9 +250,12 @@ def _only_loads_a_tile(op: Op) -> bool:
     return [(access.scope, access.writes) for access in accesses_in(op)] == [("global", False), ("shared", True)]
 
 
-def _unrolling(op: Op, width: int) -> int:
-    """Elements that are too narrow to move asynchronously wait in registers, so a trip starts many of their loads."""
-    return 32 if _only_loads_a_tile(op) and width * buffer_type(accesses_in(op)[0].buffer).bits < 32 else 4
+def _over_vectors(op: Op, vectors: int, width: int) -> AbstractContextManager[s.Int]:
+    """Elements that are too narrow to move asynchronously wait in registers, so many of their loads start together."""
+    is_narrow = _only_loads_a_tile(op) and width * buffer_type(accesses_in(op)[0].buffer).bits < 32
+    if vectors <= (_MOST_NARROW_LOADS if is_narrow else _MOST_VECTORS):
+        return over_slots(vectors)
+    return control.loop(0, vectors, unroll=32 if is_narrow else 4)
 
 
 def _may_move_at_once(op: Op, target: Target, pipelines: set[Op]) -> bool:

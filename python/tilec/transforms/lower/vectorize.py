@@ -2,7 +2,8 @@
 
 Accesses happen in program order, each in the widest pieces that are proved contiguous and aligned. Pure arithmetic is
 built on demand: as a vector where a store wants it, and for single lanes where an index does. Whatever cannot be done
-for all lanes at once is done lane by lane, so every body can be built at every width.
+for all lanes at once is done lane by lane, so every body can be built at every width. So are the statements
+that pass a variable from one iteration to the next, all together.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from tilec._mlir.dialects import scf, tile, vector
 from tilec.analysis.effects import ELEMENT_OPS, ONCE_OPS, is_pure
 from tilec.analysis.interleaving import Group, interleaved_groups
 from tilec.analysis.lanes import Lanes
+from tilec.analysis.recurrences import recurrence_in
 from tilec.analysis.uniformity import terminator_of
 from tilec.ir import control
 from tilec.ir import scalars as s
@@ -137,10 +139,25 @@ class Body:
         return whole if width == self.width else vector.shuffle(whole, whole, list(range(start, start + width)))
 
     def build(self, block: ir.Block) -> None:
+        recurrence = recurrence_in(block, self.loop.lanes, self.width) if self.width > 1 else []
         for op in statements(block):
-            if not is_pure(op):
+            if recurrence and op == recurrence[-1]:
+                self._by_lanes(recurrence)
+            elif not is_pure(op) and op not in recurrence:
                 with op.location:
                     self._statement(op)
+
+    def _by_lanes(self, ops: list[Op]) -> None:
+        """Builds all of `ops` for one lane, then for the next."""
+        results: dict[ir.Value, list[ir.Value]] = {}
+        for lane in range(self.width):
+            single = Body(self.loop, 1, partial(self._lane_for_region, lane), self._first + lane)
+            for op in ops:
+                with op.location:
+                    single._statement(op)
+            for value in single._pieces:
+                results.setdefault(value, []).append(single.lane(value))
+        self._pieces.update(results)
 
     def _statement(self, op: Op) -> None:
         uniform = all(self._run(operand) == self.width for operand in op.operands)
@@ -151,12 +168,7 @@ class Body:
         elif self.width == 1 or (op.name == "scf.for" and uniform and not len(op.results)):
             self._same_op(op)
         else:
-            results = []
-            for lane in range(self.width):
-                single = Body(self.loop, 1, partial(self._lane_for_region, lane), self._first + lane)
-                single._statement(op)
-                results.append([single.lane(result) for result in op.results])
-            self._pieces.update(zip(op.results, map(list, zip(*results))))
+            self._by_lanes([op])
 
     def _region(self, block: ir.Block, into: ir.Block, widths: list[int]) -> None:
         """Builds a block, with its terminator, whose operands have `widths`."""

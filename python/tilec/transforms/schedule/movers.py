@@ -35,6 +35,12 @@ def can_move(fill: Op, target: Target) -> bool:
     return vector is not None and vector[2] in target.async_move_sizes
 
 
+def is_too_narrow(fill: Op, target: Target) -> bool:
+    """Whether `fill` only moves elements, in pieces that cannot move asynchronously."""
+    vector = _vector_of(fill, target) if fill.name == "tile.parallel" else None
+    return vector is not None and vector[2] < min(target.async_move_sizes)
+
+
 def mover_layout(fill: Op, threads: int, target: Target) -> TileLayout:
     """Just enough threads share a row to fill a cache line, so that each has few rows whose addresses it must keep."""
     vector = _vector_of(fill, target)

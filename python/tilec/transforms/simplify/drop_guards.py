@@ -9,13 +9,13 @@ The loop then writes a whole tile, which `tile-stage-stores` can give to the cop
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec.analysis.effects import ANY_ADDRESS, storage_of, written_storage
+from tilec.analysis.effects import may_read_anyway
 from tilec.analysis.elements import is_own_element
 from tilec.analysis.evaluation import can_run_anyway
 from tilec.analysis.threads.exchanges import terms_of
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
-from tilec.ir.structure import Op, blocks_of, body_of, definer, kernel_of, statements, walk
+from tilec.ir.structure import Op, blocks_of, body_of, definer, statements, walk
 from tilec.ir.windows import root_of, scope_of
 from tilec.target import Target
 from tilec.transforms.passes import is_enabled, kernel_pass
@@ -43,8 +43,7 @@ def _is_harmless(op: Op, loop: Op, store: Op) -> bool:
         return is_own_element(op, loop)
     if op.buffer == store.buffer and list(op.indices) == list(store.indices):
         return True
-    # A raw address has no size but the program's word, and a further read of what the kernel writes could race.
-    return storage_of(root_of(op.buffer)) not in {ANY_ADDRESS, *written_storage(kernel_of(loop))}
+    return may_read_anyway(op)
 
 
 @kernel_pass("tile-drop-guards")

@@ -5,19 +5,24 @@
 
 LLVM does so only where the sides do next to no work, and those are left to it. A branch for each slot parts a warp, and
 makes ptxas serialize `wgmma`.
+
+A branch that each element's own data decides, such as a mask or a random draw, may also load from a tensor. Its
+neighbours would fetch the same sectors anyway, and outside the branch they share one vector.
 """
 
 from __future__ import annotations
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import arith
-from tilec.analysis.effects import accesses_in
+from tilec.analysis.effects import accesses_in, is_pure, may_read_anyway
 from tilec.analysis.elements import is_own_element
 from tilec.analysis.evaluation import can_run_anyway
+from tilec.analysis.lanes import Lanes, vector_run
 from tilec.analysis.uniformity import terminator_of
 from tilec.ir import control
-from tilec.ir.structure import Op, blocks_of, body_of, enclosing, replace, statements, walk
-from tilec.ir.windows import root_of
+from tilec.ir.layouts import layout_of
+from tilec.ir.structure import Op, blocks_of, body_of, definer, enclosing, home_of, is_inside, replace, statements, walk
+from tilec.ir.windows import root_of, scope_of
 from tilec.target import Target
 from tilec.transforms.builders.hoisting import sources_in
 from tilec.transforms.passes import is_enabled, kernel_pass
@@ -37,6 +42,29 @@ def _can_always_run(op: Op, loop: Op) -> bool:
     return not any(each.writes for each in beside) or (alike and set(op.indices) == set(body_of(loop).arguments))
 
 
+def _gains_a_vector(load: Op, branch: Op, loop: Op, target: Target) -> bool:
+    """Whether a load from a tensor may leave its branch, and then serves several iterations."""
+    is_from_tensor = load.name == "tile.load" and scope_of(load.buffer) == "global"
+    if not is_from_tensor or not is_enabled(load, "bounds_guards") or not may_read_anyway(load):
+        return False
+    layout, own = layout_of(loop), {each.root for each in accesses_in(loop, "local") if each.writes}
+    dim, run = vector_run(layout)
+    lanes = Lanes(loop, body_of(loop).arguments, layout.shape, dim, variables=own)
+    data = [value for value in _inputs(branch.condition, loop) if definer(value) is not None]
+    is_by_data = any(lanes.run(value) == 1 for value in data) and sources_in(load.operands, loop) is not None
+    return run > 1 and is_by_data and lanes.access_width(load, target.vector_bytes) > 1
+
+
+def _inputs(value: ir.Value, loop: Op) -> set[ir.Value]:
+    """The values of `loop` from which pure arithmetic gives `value`."""
+    seen, stack = set(), [value]
+    while stack:
+        if (value := stack.pop()) not in seen and is_inside(op := home_of(value), loop):
+            seen.add(value)
+            stack += op.operands if is_pure(op) else ()
+    return {value for value in seen if not is_pure(home_of(value))}
+
+
 def _varies(condition: ir.Value, loop: Op) -> bool:
     sources = sources_in([condition], loop)
     return sources is None or bool(sources)
@@ -52,7 +80,7 @@ def flatten_branches(kernel: Op, target: Target) -> None:
         work = sum(op.name not in _FREE_OPS for op in ops)
         if not 0 < work <= _MOST_OPS or not _varies(branch.condition, loop):
             continue
-        if all(_can_always_run(op, loop) for op in ops):
+        if all(_can_always_run(op, loop) or _gains_a_vector(op, branch, loop, target) for op in ops):
             _flatten(branch)
 
 

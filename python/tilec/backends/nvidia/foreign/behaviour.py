@@ -14,6 +14,8 @@ _ORDERING = re.compile(
     r"|nvvm\.(?:fence|atomic)|membar|\.(?:acquire|release|acq_rel|relaxed|volatile)\b|griddepcontrol"
     r"|cp\.async\S*wait|st\.async"
 )
+# How LLVM prints the tabs and line breaks of inline assembly, which would join the word that follows.
+_ESCAPED_SPACE = re.compile(r"\\0[9AD]")
 _VALUE = re.compile(r"%([\w.]+)")
 _ARITHMETIC = re.compile(
     r"\s*%([\w.]+) = (?:addrspacecast|ptrtoint|getelementptr|[sz]ext|trunc|add|sub|mul|and|or|xor|shl|lshr|phi|select) "
@@ -52,7 +54,7 @@ def _is_only_multiplied(parameter: str, body: str) -> bool:
 
 class Library:
     def __init__(self, llvm_ir: str) -> None:
-        self._functions = {name: rest for name, *rest in _DEFINITION.findall(llvm_ir)}
+        self._functions = {name: rest for name, *rest in _DEFINITION.findall(_ESCAPED_SPACE.sub(" ", llvm_ir))}
         self._attributes = dict(re.findall(r"(?m)^attributes (#\d+) = (.*)", llvm_ir))
 
     def behaviour_of(self, symbol: str) -> Behaviour:

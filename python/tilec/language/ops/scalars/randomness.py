@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from tilec.ir.control import UNROLL
 from tilec.language.introspection.positions import error
@@ -32,14 +33,34 @@ def _value(variable: Buffer) -> Expr:
     return evaluated(variable.load((0,)))
 
 
+def _words(block: Buffer) -> list[Expr]:
+    return [evaluated(block.load((place,))) for place in range(4)]
+
+
+def _store(block: Buffer, words: Sequence[Scalar]) -> None:
+    for place, word in enumerate(words):
+        block.store((place,), word)
+
+
+def _pick(words: list[Expr], place: Expr) -> Expr:
+    """An index that is no constant would send the words to local memory."""
+    word = words[0]
+    for number, other in enumerate(words[1:], 1):
+        word = evaluated(if_then_else(place == number, other, word))
+    return word
+
+
 class Generator:
-    """Draw number `position` of a stream is word `position % 4` of the block of counter (`position // 4`, `stream`)."""
+    """Draw number `n` of a stream is word `n % 4` of the block of counter (`n // 4`, `stream`).
+
+    Draws are made four at a time, counted from the thread's first. In unrolled code LLVM thus knows which draw refills,
+    whatever the offset. An offset that is no multiple of 4 leaves a `phase`: so many words come from the next block.
+    """
 
     def __init__(self) -> None:
-        self.key, self.stream, self.position = (
-            new_variable("uint64", f"rng_{n}") for n in ("key", "stream", "position")
-        )
-        self.block = allocate((4,), UINT32, "local", "rng_block")
+        self.key, self.stream, self.counter = (new_variable("uint64", f"rng_{n}") for n in ("key", "stream", "counter"))
+        self.phase, self.drawn = (new_variable(UINT32, f"rng_{n}") for n in ("phase", "drawn"))
+        self.block, self.earlier = (allocate((4,), UINT32, "local", f"rng_{n}") for n in ("block", "earlier"))
         # Normal numbers come in pairs, and the second waits here, by width.
         self.spares = {
             n: (new_variable(BOOL, "rng_has_spare"), new_variable(f"float{n}", "rng_spare")) for n in (32, 64)
@@ -47,36 +68,45 @@ class Generator:
 
     @property
     def buffers(self) -> list[Buffer]:
-        return [self.key, self.stream, self.position, self.block, *(x for pair in self.spares.values() for x in pair)]
+        spares = [each for pair in self.spares.values() for each in pair]
+        return [self.key, self.stream, self.counter, self.phase, self.drawn, self.block, self.earlier, *spares]
 
-    def refill(self) -> None:
-        self._store(_halves(_value(self.position) >> 2) + _halves(_value(self.stream)))
+    def start(self, seed: Index, stream: Index, offset: Index) -> None:
+        for variable, value in ((self.key, seed), (self.stream, stream), (self.counter, offset), (self.drawn, 0)):
+            variable.store((0,), value)
+        self.phase.store((0,), cast(_value(self.counter) & 3, UINT32))
+        self.counter.store((0,), _value(self.counter) >> 2)
+        for has_spare, spare in self.spares.values():
+            has_spare.store((0,), False)
+            spare.store((0,), 0)
+        _store(self.block, [0] * 4)
+        with when(_value(self.phase) != 0):
+            self._next_block()
+        _store(self.earlier, _words(self.block))
+
+    def _next_block(self) -> None:
+        _store(self.block, _halves(_value(self.counter)) + _halves(_value(self.stream)))
+        self.counter.store((0,), _value(self.counter) + 1)
         first_key = _halves(_value(self.key))
         with counting(0, _ROUNDS, 1, {UNROLL: True}) as number:
-            words = self._words()
+            words = _words(self.block)
             key = [half + cast(number, UINT32) * cast(step, UINT32) for half, step in zip(first_key, _KEY_STEPS)]
             first, second = (
                 _halves(evaluated(cast(word, "uint64") * cast(multiplier, "uint64")))
                 for word, multiplier in zip(words[::2], _MULTIPLIERS)
             )
-            self._store([second[1] ^ words[1] ^ key[0], second[0], first[1] ^ words[3] ^ key[1], first[0]])
-
-    def _words(self) -> list[Expr]:
-        return [evaluated(self.block.load((place,))) for place in range(4)]
-
-    def _store(self, words: list[Expr]) -> None:
-        for place, word in enumerate(words):
-            self.block.store((place,), word)
+            _store(self.block, [second[1] ^ words[1] ^ key[0], second[0], first[1] ^ words[3] ^ key[1], first[0]])
 
     def draw(self) -> Expr:
-        position, (word, *others) = _value(self.position), self._words()
-        # Constant indices keep the block in registers.
-        for place, other in enumerate(others, 1):
-            word = evaluated(if_then_else(position & 3 == place, other, word))
-        self.position.store((0,), position + 1)
-        with when(position & 3 == 3):
-            self.refill()
-        return word
+        place = evaluated(_value(self.drawn) & 3)
+        with when(place == 0):
+            self._next_block()
+            with when((phase := _value(self.phase)) != 0):
+                both = _words(self.earlier) + _words(self.block)
+                _store(self.earlier, both[4:])
+                _store(self.block, [_pick(both[n + 1 : n + 4], phase - 1) for n in range(4)])
+        self.drawn.store((0,), place + 1)
+        return _pick(_words(self.block), place)
 
     def uniform(self, bit: int) -> Expr:
         dtype = f"float{bit}"
@@ -107,12 +137,7 @@ def rng_init(seed: Index, seq: Index | None = None, off: Index = 0, generator: s
     state = launch.generator = launch.generator or Generator()
     if seq is None:
         seq = cast(get_block_binding(0), "int64") * get_thread_extent(0) + get_thread_binding(0)
-    for variable, value, name in ((state.key, seed, "seed"), (state.stream, seq, "seq"), (state.position, off, "off")):
-        variable.store((0,), as_integer(value, f"`{name}`"))
-    for has_spare, spare in state.spares.values():
-        has_spare.store((0,), False)
-        spare.store((0,), 0)
-    state.refill()
+    state.start(as_integer(seed, "`seed`"), as_integer(seq, "`seq`"), as_integer(off, "`off`"))
 
 
 def _generator(what: str) -> Generator:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from tilec.language.introspection.positions import error
 from tilec.language.ops.allocation import allocate, new_variable
+from tilec.language.ops.control.flow import when
 from tilec.language.ops.control.launches import get_thread_binding
 from tilec.language.ops.control.loops import serial_nest
 from tilec.language.values.arithmetic import as_expr, as_integer, cast, if_then_else
@@ -63,18 +64,23 @@ def tvm_thread_allreduce(
     (combine, (identity,)), dim, type_ = launch.allreduce, _axis_of(thread_index), as_expr(value).dtype
     stride, extent = math.prod(launch.threads[:dim]), launch.threads[dim]
     total = evaluated(if_then_else(cond, value, cast(identity, type_)))
-    if LANES % (stride * extent) == 0:
-        for step in range(extent.bit_length() - 1):
-            total = evaluated(cast(combine(total, shfl_xor(total, stride << step)), type_))
+    # Shuffles combine runs of `near` threads along the axis, and shared memory those runs.
+    has_whole_warps = math.prod(launch.threads) % LANES == 0 or LANES % (stride * extent) == 0
+    near = math.gcd(extent, LANES // stride) if has_whole_warps and LANES % stride == 0 else 1
+    for step in range(near.bit_length() - 1):
+        total = evaluated(cast(combine(total, shfl_xor(total, stride << step)), type_))
+    if near == extent:
         out.buffer.store(out.operands, total)
         return
-    values, result = allocate((math.prod(launch.threads),), type_, "shared", "allreduce"), new_variable(type_)
-    values.store((launch.thread_index,), total)
+    runs, place = extent // near, get_thread_binding(dim)
+    values, result = allocate((math.prod(launch.threads) // near,), type_, "shared", "allreduce"), new_variable(type_)
+    first = evaluated((launch.thread_index // (stride * extent) * stride + launch.thread_index % stride) * runs)
+    with when(place % near == 0):
+        values.store((first + place // near,), total)
     sync_threads()
-    first = evaluated(launch.thread_index - get_thread_binding(dim) * stride)
     result.store((0,), identity)
-    with serial_nest([extent]) as (other,):
-        result.store((0,), combine(result.load((0,)), values.load((first + other * stride,))))
+    with serial_nest([runs]) as (other,):
+        result.store((0,), combine(result.load((0,)), values.load((first + other,))))
     sync_threads()
     out.buffer.store(out.operands, result.load((0,)))
 

@@ -27,7 +27,7 @@ from tilec.layout import spread
 from tilec.target import Target
 from tilec.transforms.passes import is_enabled, kernel_pass, rely_on
 from tilec.transforms.schedule.graph import Declined, Graph, Node
-from tilec.transforms.schedule.movers import can_move, mover_layout
+from tilec.transforms.schedule.movers import can_move, is_too_narrow, mover_layout
 from tilec.transforms.schedule.plan import Schedule, Time, is_explicit
 from tilec.transforms.schedule.run_ahead import RunAhead, pipelined_loads, specialization_refusal
 
@@ -115,6 +115,8 @@ def _early_nodes(root: Op, ahead: RunAhead, target: Target) -> list[tuple[LiveRa
         raise Declined("it asks for ordinary loads")
     if len({op.name for op in writers}) > 1:
         raise Declined("both the copy engine and threads fill the buffer")
+    if all(is_too_narrow(op, target) for op in writers):
+        raise Declined(f"its pieces are under {min(target.async_move_sizes)} bytes, too narrow to move asynchronously")
     return list(zip(ranges, ahead.on_own_threads(ranges)))
 
 
