@@ -46,6 +46,19 @@ def _gradient(value: ir.Value, loop: Op) -> list[int] | None:
     return found if len(found) == len(indices) else None
 
 
+def exact_slope(comparison: Op, loop: Op) -> int | None:
+    """What one step of a serial loop's index adds to `lhs - rhs` of a signed comparison, if nothing wraps round."""
+    if s.COMPARISONS[get_attr(comparison, "predicate")][0] != "s":
+        return None
+    slopes, integers = [], Integers()
+    for side in comparison.operands:
+        found, (low, high, _) = _gradient(side, loop), integers.bounds(side)
+        if found is None or (found[0] and integers.may_have_wrapped(side)) or max(-low, high) >= 1 << 60:
+            return None
+        slopes.append(found[0])
+    return slopes[0] - slopes[1]
+
+
 def _corner(slopes: Iterable[int], loop: Op) -> list[int]:
     """Where a value with these slopes is greatest."""
     return [extent - 1 if slope > 0 else 0 for slope, extent in zip(slopes, loop.extents)]

@@ -33,6 +33,24 @@ func.func @kernels(%n: i32) {
     }
   }
 
+  // The second wait ends the phase before the next trip's, so an earlier test would see an old one.
+  // CHECK-LABEL: tile.kernel "waits_twice"
+  // CHECK-NOT: nvvm.mbarrier.test.wait
+  tile.kernel "waits_twice" grid(%c1) threads 128 {
+    %full = tile.alloc "full" {arrivals = array<i64: 1, 1>} : !barriers
+    %slots = tile.alloc "slot" : !counter
+    %phases = tile.alloc "phase" : !counter
+    scf.for %k = %c0 to %n step %c1 : i32 {
+      %slot = tile.load %slots[%c0] : !counter -> i32
+      %phase = tile.load %phases[%c0] : !counter -> i32
+      %other = arith.xori %phase, %c1 : i32
+      tile.mbarrier_wait %full[%slot] parity %phase : !barriers
+      nvvm.wgmma.fence.aligned
+      nvvm.wgmma.wait.group.sync.aligned 0
+      tile.mbarrier_wait %full[%slot] parity %other : !barriers
+    }
+  }
+
   // A gemm that stays in flight hides the test already.
   // CHECK-LABEL: tile.kernel "in_flight"
   // CHECK-NOT: nvvm.mbarrier.test.wait

@@ -15,8 +15,8 @@ func.func @kernels(%p: !tile.ptr {tile.divisor = 16, tile.restrict},
 
   // The copy arrives on a full mbarrier, and four warps on an empty one.
   // CHECK-LABEL: tile.kernel "ring"
-  // CHECK-DAG: %[[FULL:.*]] = tile.alloc "a.full" {arrivals = array<i64: 1, 1, 1>}
-  // CHECK-DAG: %[[EMPTY:.*]] = tile.alloc "a.empty" {arrivals = array<i64: 4, 4, 4>}
+  // CHECK-DAG: %[[FULL:.*]] = tile.alloc "a.full" {arrivals = array<i64: 1, 1, 1>, tile.scratch}
+  // CHECK-DAG: %[[EMPTY:.*]] = tile.alloc "a.empty" {arrivals = array<i64: 4, 4, 4>, tile.scratch}
   // CHECK: tile.elected
   // CHECK: tile.mbarrier_wait %[[EMPTY]][%[[SLOT:.*]]] parity
   // CHECK-NEXT: tile.bulk_copy {{.*}} signals %[[FULL]][%[[SLOT]]] {{.*}}{arrive}
@@ -45,7 +45,7 @@ func.func @kernels(%p: !tile.ptr {tile.divisor = 16, tile.restrict},
 
   // Each block of a pair loads half for both, releases to both, and stays until the other has ended.
   // CHECK-LABEL: tile.kernel "multicast"
-  // CHECK: %[[EMPTY:.*]] = tile.alloc "a.empty" {arrivals = array<i64: 8, 8>}
+  // CHECK: %[[EMPTY:.*]] = tile.alloc "a.empty" {arrivals = array<i64: 8, 8>, tile.scratch}
   // CHECK: tile.mbarrier_expect {{.*}}%c512_i32{{.*}} {arrive}
   // CHECK: tile.bulk_copy {{.*}} {multicast = 3 : i64} : !tile.buffer<64xf32, global>
   // CHECK: %[[FIRST_TWO:.*]] = arith.cmpi ult, %[[LANE:.*]], %c2_i32
@@ -70,8 +70,8 @@ func.func @kernels(%p: !tile.ptr {tile.divisor = 16, tile.restrict},
 
   // The first block of a pair waits and commits for both, and the warps of both release to it.
   // CHECK-LABEL: tile.kernel "paired_gemms"
-  // CHECK-DAG: %[[FULL:.*]] = tile.alloc "c.full" {arrivals = array<i64: 1, 1>}
-  // CHECK-DAG: %[[EMPTY:.*]] = tile.alloc "c.empty" {arrivals = array<i64: 8, 8>}
+  // CHECK-DAG: %[[FULL:.*]] = tile.alloc "c.full" {arrivals = array<i64: 1, 1>, tile.scratch}
+  // CHECK-DAG: %[[EMPTY:.*]] = tile.alloc "c.empty" {arrivals = array<i64: 8, 8>, tile.scratch}
   // CHECK: tile.cluster_rank
   // CHECK: scf.if
   // CHECK-NEXT: tile.mbarrier_wait %[[EMPTY]]
@@ -94,8 +94,8 @@ func.func @kernels(%p: !tile.ptr {tile.divisor = 16, tile.restrict},
 
   // A loan is a ring of one slot. A single thread waits and commits for the matrix engine.
   // CHECK-LABEL: tile.kernel "loan"
-  // CHECK-DAG: %[[READY:.*]] = tile.alloc "a.ready" {arrivals = array<i64: 4>}
-  // CHECK-DAG: %[[DONE:.*]] = tile.alloc "a.done" {arrivals = array<i64: 1>}
+  // CHECK-DAG: %[[READY:.*]] = tile.alloc "a.ready" {arrivals = array<i64: 4>, tile.scratch}
+  // CHECK-DAG: %[[DONE:.*]] = tile.alloc "a.done" {arrivals = array<i64: 1>, tile.scratch}
   // CHECK: tile.mbarrier_arrive %[[READY]][%{{.*}}] {per_warp}
   // CHECK: tile.elected
   // CHECK-NEXT: tile.mbarrier_wait %[[READY]]
@@ -125,7 +125,7 @@ func.func @kernels(%p: !tile.ptr {tile.divisor = 16, tile.restrict},
 
   // A team waits on its own mbarrier and arrives on the next team's. Its place in a ring goes with the token.
   // CHECK-LABEL: tile.kernel "turns"
-  // CHECK-DAG: %[[TURNS:.*]] = tile.alloc "teams" {arrivals = array<i64: 4, 4>}
+  // CHECK-DAG: %[[TURNS:.*]] = tile.alloc "teams" {arrivals = array<i64: 4, 4>, tile.scratch}
   // CHECK-DAG: %[[PLACES:.*]] = tile.alloc "teams.places" {{.*}}: !tile.buffer<2x2xi32, shared>
   // CHECK: %[[TEAM:.*]] = tile.team_id
   // CHECK: tile.mbarrier_wait %[[TURNS]][%[[TEAM]]]

@@ -18,7 +18,7 @@ func.func @gathers(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}, %pR: !tile
   // CHECK: tile.kernel "moved" {{.*}}#tile.role<name = "producer", threads = 128>
   // CHECK: tile.parallel {{.*}}instruction = "cp_async"{{.*}}#tile.place<role = "producer">
   // Each of the producer's threads arrives when its moves land, and each of its warps once more.
-  // ROLES: %[[FULL:.*]] = tile.alloc "a.full" {arrivals = array<i64: 132, 132>}
+  // ROLES: %[[FULL:.*]] = tile.alloc "a.full" {arrivals = array<i64: 132, 132>, tile.scratch}
   // ROLES: tile.threads 128 to 256 attributes {{.*}}tile.producer
   // ROLES-NOT: tile.elected
   // ROLES: tile.mbarrier_wait

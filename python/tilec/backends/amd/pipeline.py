@@ -44,6 +44,8 @@ from tilec.transforms.simplify.mask_loads import mask_loads
 from tilec.transforms.simplify.narrow_threads import narrow_threads
 from tilec.transforms.simplify.simplify_division import simplify_division
 from tilec.transforms.simplify.split_buffers import split_buffers
+from tilec.transforms.simplify.split_fills import split_fills
+from tilec.transforms.simplify.trim_loops import trim_loops
 from tilec.transforms.simplify.version_masks import version_masks
 
 from .adapt_memory import adapt_memory
@@ -85,7 +87,9 @@ PASSES = (
     zero_registers,
     admit_roles,
     forward_indices,
+    trim_loops,
     compact_loops,
+    split_fills,
     fuse_clears,
     mask_loads,
     split_buffers,

@@ -48,7 +48,8 @@ _STEPS = ACQUIRE, COMMIT, WAIT, RELEASE = tuple(f"tile.pipeline_{x}" for x in ("
 
 def _mbarriers(kernel: Op, label: str, count: int, arrivals: int) -> ir.Value:
     counts = ir.DenseI64ArrayAttr.get([arrivals] * count)
-    return control.allocate(kernel, label, BufferType((count,), "i64", "mbarrier"), arrivals=counts)
+    type_ = BufferType((count,), "i64", "mbarrier")
+    return control.allocate(kernel, label, type_, **{"arrivals": counts, control.SCRATCH: True})
 
 
 def _variable(kernel: Op, label: str, start: int) -> ir.Value:

@@ -63,6 +63,8 @@ from tilec.transforms.simplify.narrow_threads import narrow_threads
 from tilec.transforms.simplify.raise_copies import raise_copies
 from tilec.transforms.simplify.simplify_division import simplify_division
 from tilec.transforms.simplify.split_buffers import split_buffers
+from tilec.transforms.simplify.split_fills import split_fills
+from tilec.transforms.simplify.trim_loops import trim_loops
 from tilec.transforms.simplify.unroll_loops import unroll_loops
 from tilec.transforms.simplify.unswitch_loops import unswitch_loops
 from tilec.transforms.simplify.version_masks import version_masks
@@ -116,7 +118,9 @@ PASSES = (
     drop_barriers,
     admit_roles,
     forward_indices,
+    trim_loops,
     compact_loops,
+    split_fills,
     fuse_clears,
     mask_loads,
     drop_guards,

@@ -149,7 +149,14 @@ def _candidates(loop: Op, written: set[object], target: Target) -> list[tuple[Op
         moves = any(loop.induction_variable in (_sources(index, loop, written) or ()) for index in load.indices)
         if moves and len(indices) == len(load.indices):
             found.append((load, indices, gemm if gemm.is_before_in_block(spread) else spread))
-    return found
+    # The producer reads an index from its tensor, to find where the other load starts.
+    indexing = {op for load, _, _ in found for op in _loads_behind(load, loop)}
+    return [each for each in found if each[0] not in indexing]
+
+
+def _loads_behind(op: Op, loop: Op) -> set[Op]:
+    inner = [each for value in op.operands if (each := definer(value)) is not None and is_inside(each, loop)]
+    return {each for each in inner if each.name == "tile.load"}.union(*(_loads_behind(each, loop) for each in inner))
 
 
 @kernel_pass("tile-stage-loads")

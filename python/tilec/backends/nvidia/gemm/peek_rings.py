@@ -13,6 +13,8 @@ from tilec._mlir.dialects import nvvm
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
+from tilec.ir.effects import ACQUIRING_OPS
+from tilec.ir.foreign import FOREIGN_OPS
 from tilec.ir.structure import Op, definer, holder_of, is_inside, move_into, statements, users, walk
 from tilec.ir.types import BufferType, parse_type
 from tilec.ir.windows import root_of, scope_of
@@ -21,6 +23,8 @@ from tilec.transforms.passes import is_enabled, kernel_pass
 
 from .. import ptx
 from .wgmma import FENCE, WAIT_GROUP
+
+_WAITS = (*ACQUIRING_OPS, *FOREIGN_OPS, "tile.mbarrier_wait", "tile.barrier", "scf.while")
 
 
 def _counter_behind(value: ir.Value, body: list[Op], test: Op) -> ir.Value | None:
@@ -44,6 +48,10 @@ def _peek(loop: Op, kernel: Op) -> None:
     place = ahead if ahead.name == "nvvm.pmevent" else last
     slot, parity = (_counter_behind(each, body, place) for each in (wait.index, wait.parity))
     if slot is None or parity is None or get_attr(wait, "cluster_scope") or is_inside(definer(wait.barriers), loop):
+        return
+    # A parity names a phase only once the one before has ended, which a program may learn from any wait in between.
+    between = body[body.index(place) :] + body[: body.index(wait)]
+    if control.SCRATCH not in root_of(wait.barriers).attributes and any(walk(op, *_WAITS) for op in between):
         return
     ready = control.allocate(kernel, "ready", BufferType((1,), "i1", "local"))
     with ir.InsertionPoint(loop):

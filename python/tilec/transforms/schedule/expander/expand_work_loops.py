@@ -77,9 +77,14 @@ def _one_tile(loop: Op, kernel: Op) -> None:
     _inline(loop, [s.add(s.mul(at, n), s.rem(block, n)) for at, n, block in zip(place, sizes, blocks)] + blocks[count:])
 
 
-def _hold_token(block: ir.Block, token: ir.Value, takes: bool, passes: bool) -> None:
+def _hold_token(block: ir.Block, token: ir.Value, takes: bool, passes: bool, lent: set[Op]) -> None:
     """Every path through `block` takes the token once, as late as it can, and passes it on as early."""
-    waiting = [op for op in statements(block) if walk(op, *_WAITS)]
+
+    def touches_a_loan(op: Op) -> bool:
+        """The teams have one such buffer between them, and no slot of a ring guards it."""
+        return bool(lent) and any(each.root in lent and each.op.name != "tile.retire" for each in accesses_in(op))
+
+    waiting = [op for op in statements(block) if walk(op, *_WAITS) or touches_a_loan(op)]
     if not waiting:
         with at_end(block):
             waiting = [s.constant(0).owner.opview]
@@ -88,7 +93,7 @@ def _hold_token(block: ir.Block, token: ir.Value, takes: bool, passes: bool) -> 
         if len(blocks_of(last)) == 1:
             scf.YieldOp([], ip=ir.InsertionPoint(last.regions[1].blocks.append()))
         for side in blocks_of(last):
-            _hold_token(side, token, takes and first == last, passes)
+            _hold_token(side, token, takes and first == last, passes, lent)
         takes, passes = takes and first != last, False
     if takes:
         tile.PipelineAcquireOp(parse_type("i32"), token, ip=ir.InsertionPoint(first))
@@ -119,7 +124,8 @@ class _Persistent:
         set_attr(self.kernel, "team_threads", threads)
         carried = list(dict.fromkeys(op.pipeline for op in walk(loop, *_WAITS)))
         token = new_pipeline(self.kernel, "turns", "teams", 2, [], carried, team=self._team_id, team_threads=threads)
-        _hold_token(body_of(loop), token, True, True)
+        loans = [op for op in walk(self.kernel, "tile.pipeline") if get_attr(op, "kind") == "loan"]
+        _hold_token(body_of(loop), token, True, True, {home_of(buffer) for op in loans for buffer in op.buffers})
         held = {home_of(buffer) for op in walk(self.kernel, "tile.pipeline") for buffer in op.buffers}
         for root in by_root(accesses_in(loop, "shared")).keys() - held:
             set_attr(root, "versions", 2)

@@ -14,6 +14,7 @@ import functools
 import graphlib
 import itertools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tilec.analysis.evaluation import static_range
@@ -23,11 +24,11 @@ from tilec.ir.control import NUM_STAGES
 from tilec.ir.diagnostics import remark
 from tilec.ir.effects import COLLECTIVE_OPS
 from tilec.ir.scalars import known
-from tilec.ir.structure import Op, walk
+from tilec.ir.structure import Op, is_inside, walk
 from tilec.ir.windows import scope_of
 from tilec.target import Engines, Target
 from tilec.transforms.passes import is_enabled, kernel_pass, rely_on
-from tilec.transforms.schedule.graph import Graph, Node, Scope
+from tilec.transforms.schedule.graph import Edge, Graph, Node, Scope
 from tilec.transforms.schedule.occupancy import consumer_registers, resident_blocks, shared_bytes_for_each
 from tilec.transforms.schedule.plan import COPY, Schedule, Time, engine_of, is_explicit
 
@@ -55,6 +56,7 @@ class _Loop:
         self.loads += [node for node in scope.nodes if node.inner and all(map(_only_loads, node.inner.nodes))]
         edges = schedule.graph.edges(scope)
         self.edges = [edge for edge in edges if not (edge.recycles and edge.sink in self.loads)]
+        self.edges += _order_of_slots(scope, self.loads, schedule.graph)
         self.costs = Costs([node for node in scope.nodes if node not in self.loads], gemms, engines)
         self.following: dict[Node, set[Node]] = {node: set() for node in scope.nodes}
         # The cycles from the start of each node to the end of its trip.
@@ -141,6 +143,18 @@ class _Loop:
             for root in filled
         }
         return {root for root in filled if len(users[root]) > 1}
+
+
+def _order_of_slots(scope: Scope, loads: list[Node], graph: Graph) -> Iterator[Edge]:
+    """Where a trip fills one ring several times, the fills keep their order, and so do the uses."""
+    for root in dict.fromkeys(access.root for node in loads for access in node.accesses if access.writes):
+        ranges = [each for each in graph.live_ranges(root) or () if is_inside(each.fills[0], scope.op)]
+        for side in ([each.filling for each in ranges], [each.using for each in ranges]) if len(ranges) > 1 else ():
+            turns = [[node for access in accesses if (node := graph.node_of(access.op, scope))] for accesses in side]
+            for number, turn in enumerate(turns):
+                wraps, following = divmod(number + 1, len(turns))
+                pairs = itertools.product(turn, turns[following])
+                yield from (Edge(a, b, wraps, root) for a, b in pairs if wraps or a.number < b.number)
 
 
 def _only_loads(node: Node) -> bool:
