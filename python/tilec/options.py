@@ -50,6 +50,7 @@ SWITCHES = {
     "loop_compaction": "a loop that skips trips running only the others, so that those can overlap",
     "index_forwarding": "the indices of loads being read from their tensor again, rather than from a tile",
     "late_waits": "keeping the assembler from hoisting the wait for a gemm above independent work",
+    "uniform_base": "keeping the assembler from moving the descriptors of `wgmma` out of uniform registers",
     "peeking": "a loop testing for its next trip's tiles under this trip's last gemm",
     "ping_pong": "warpgroups taking turns at the matrix unit",
     "mask_skipping": "masks, bounds and the conditions of stores being skipped on tiles where they are all true",

@@ -4,6 +4,13 @@
 func.func @long_loop(%one: i32, %x: f32) {
   tile.kernel "k" grid(%one) threads 32 {
     %s = tile.alloc "s" : !tile.buffer<32xf32, shared>
+    %wide = tile.alloc "wide" : !tile.buffer<64xf32, shared>
+    // CHECK: tile.parallel (%{{.*}}) in [32]
+    // CHECK-NEXT: tile.store
+    tile.parallel (%i) in [64] {
+      // expected-remark @below {{s[32] is outside the shape (32,), so the store is dropped there}}
+      tile.store %x, %s[%i] : f32 -> !tile.buffer<32xf32, shared>
+    }
     // CHECK: tile.parallel (%[[I:.*]]) in [64]
     // CHECK: %[[INSIDE:.*]] = arith.cmpi ult, %[[I]], %c32_i32
     // CHECK-NEXT: scf.if %[[INSIDE]]
@@ -11,6 +18,7 @@ func.func @long_loop(%one: i32, %x: f32) {
     tile.parallel (%i) in [64] {
       // expected-remark @below {{s[32] is outside the shape (32,), so the store is dropped there}}
       tile.store %x, %s[%i] : f32 -> !tile.buffer<32xf32, shared>
+      tile.store %x, %wide[%i] : f32 -> !tile.buffer<64xf32, shared>
     }
   }
   return

@@ -70,3 +70,27 @@ func.func @length_in_a_tensor(%address: !tile.ptr, %n: i32, %x: f32) {
   }
   return
 }
+
+// CHECK-LABEL: @mask_of_what_is_hidden(
+func.func @mask_of_what_is_hidden(%n: i32, %x: f32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %zero = arith.constant 0.0 : f32
+  tile.kernel "mask_of_what_is_hidden" grid(%c1) threads 128 {
+    %c = tile.alloc "c" {layout = #accumulator} : !tile.buffer<64x64xf32, fragment>
+    // CHECK: arith.cmpi sle
+    // CHECK: scf.if
+    // CHECK: %[[NEVER:.*]] = arith.xori %true
+    // CHECK: arith.select %[[NEVER]]
+    // CHECK: else
+    scf.for %k = %c0 to %n step %c1 : i32 {
+      tile.parallel (%i, %j) in [64, 64] attributes {layout = #accumulator} {
+        %row = arith.addi %i, %k : i32
+        %above = arith.cmpi sgt, %j, %row : i32
+        %e = arith.select %above, %zero, %x : f32
+        tile.store %e, %c[%i, %j] : f32 -> !tile.buffer<64x64xf32, fragment>
+      }
+    }
+  }
+  return
+}

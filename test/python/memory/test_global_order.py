@@ -306,3 +306,27 @@ def test_a_slot_that_threads_have_read_is_fenced_before_its_refill(signal):
         unfenced = tilec.compile(ring, target="sm_90a", pass_configs={"tilec.disable": ["barriers"]})
         with pytest.raises(tilec.RaceError, match=r"proxy fence .* between the read"):
             unfenced.simulate(X, Y)
+
+
+@pytest.mark.parametrize(("step", "waits_inside"), [(32, False), (16, True)])
+def test_bulk_stores_of_one_tile_wait_for_each_other_only_if_they_overlap(step, waits_inside):
+    @T.prim_func
+    def program(Rows: T.Tensor((4,), T.int32), Y: T.Tensor((2, 8, 96), T.float32)):
+        with T.Kernel(1, threads=32):
+            piece = T.alloc_shared((8, 32), T.float32)
+            for tile in T.serial(4):
+                row = Rows[tile] % 2
+                for n in T.serial(3):
+                    T.tma_store_wait(0)
+                    T.fill(piece, tile * 3 + n)
+                    T.tma_copy(piece, Y[row, :, n * step : n * step + 32])
+
+    kernel, rows = tilec.compile(program, target="sm_90a"), [0, 0, 1, 0]
+    Y, expected = torch.zeros(2, 8, 96), torch.zeros(2, 8, 96)
+    run(kernel, torch.tensor(rows, dtype=torch.int32), Y)
+    for number in range(12):
+        expected[rows[number // 3], :, number % 3 * step :][:, :32] = number
+    assert torch.equal(Y, expected)
+    # What stands between the first store and the second.
+    between = kernel.asm["ptx"].split("cp.async.bulk.commit_group")[1]
+    assert bool(re.search(r"cp.async.bulk.wait_group\s", between)) == waits_inside

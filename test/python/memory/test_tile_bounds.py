@@ -343,3 +343,24 @@ def test_accesses_that_llvm_lifts_or_merges_are_not_reported(target):
     assert_equal(kernel.simulate(x, 2), a.flip(0) * 4 + 3 * b + 2 * a[0] + a[1])
     with pytest.raises(MemoryAccessError, match="byte 128 of 'a'"):
         kernel.simulate(x, 33)
+
+
+def test_a_loop_that_is_wider_than_its_accumulator_leaves_it_in_registers():
+    operand = T.Tensor((64, 64), "float16")
+
+    @T.prim_func
+    def main(A: operand, S: T.Tensor((64,), "float32"), Y: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1):
+            a, sums = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.copy(A, a)
+            T.gemm(a, a, sums, clear_accum=True)
+            if S[0] < 100:
+                for i, j in T.Parallel(64, 128):
+                    sums[i, j] *= S[i]
+            T.copy(sums, Y)
+
+    A, S = (random((64, 64), "int32") % 8).half(), random(64)
+    Y, kernel = call(main, "sm_90a", A, S)
+    assert_equal(Y, A.float() @ A.float() * S[:, None])
+    assert "goes through shared memory" not in remarks_of(kernel)
+    assert "redux.sync.max.u32 %base" in kernel.asm["ptx"], "a wgmma's descriptors start from a uniform register"

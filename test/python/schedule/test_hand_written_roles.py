@@ -143,3 +143,28 @@ def test_a_variable_may_hold_what_an_earlier_trip_or_no_store_left():
 
     B = run(tilec.compile(program, out_idx=1, target="sm_90a"), torch.tensor([0, 0, 1, 0, 0, 0], dtype=torch.int32))
     assert B.T.tolist() == [[1, 0, 0, 0, 0, 0], [0, 0, 1, 1, 1, 1], [1, 1, 1, 0, 0, 0], [1, 0, 0, 0, 0, 0]]
+
+
+def test_the_fence_for_one_lanes_release_stands_outside_its_branch():
+    @T.prim_func
+    def program(X: T.Tensor((4, 32), T.float32), Y: T.Tensor((32,), T.float32)):
+        with T.Kernel(1, threads=64):
+            tile, full, empty = T.alloc_shared((32,), T.float32), T.alloc_barrier(32), T.alloc_barrier(1)
+            t, total = T.get_thread_binding(), T.alloc_var(T.float32, 0)
+            if t >= 32:
+                for k in T.serial(4):
+                    T.mbarrier_wait_parity(empty, k % 2 ^ 1)
+                    T.tma_copy(X[k, :], tile, barrier=full)
+                    T.mbarrier_arrive(full)
+            else:
+                for k in T.serial(4):
+                    T.mbarrier_wait_parity(full, k % 2)
+                    total += tile[31 - t]
+                    T.sync_warp()
+                    if t == 0:
+                        T.mbarrier_arrive(empty)
+                Y[t] = total
+
+    kernel, X = tilec.compile(program, out_idx=1, target="sm_90a"), random((4, 32), "int32").float()
+    assert torch.equal(run(kernel, X), X.sum(0).flip(0))
+    assert re.search(r"bar\.warp\.sync(?:(?!bra)[\s\S])*fence\.proxy\.async", kernel.asm["ptx"])

@@ -20,10 +20,12 @@ from tilec.ir.diagnostics import remark
 from tilec.ir.structure import Op, body_of, statements
 from tilec.options import Options
 from tilec.plan import Binary, KernelResources
+from tilec.transforms.builders.pointers import SHARED_SYMBOL
 from tilec.transforms.lower.outline_kernels import launches_of
 from tilec.transforms.passes import upstream
 
 from .foreign.clang import SEPARATOR, write_bitcode
+from .ptx import WARP
 from .target import NvidiaTarget
 from .toolkit import ptxas_of_cuda_13, toolkit_file
 
@@ -34,6 +36,7 @@ _LLVM_PASSES = "default<O3>"
 _SKIPPED_PASSES = "SLPVectorizerPass,VectorCombinePass"
 # Most kernels for Hopper have these loads, so looking for them spares a run of ptxas.
 _CTA_LOADS, _CTA_LOADS_VERSION = re.compile(r"cp\.async\.bulk\.tensor\.\dd\.shared::cta\.global"), (8, 6)
+_ENTRY = re.compile(r"(?ms)(^\.reqntid (\d+)\n.*?^\{\n)(.*?)(?=^\.(?:visible|weak|entry|func)\b|\Z)")
 _BITS = {"rs": 16, "r": 32, "rd": 64}
 _REGISTER = re.compile(r"%(r[sd]?)\d+")
 _STORE = re.compile(r"(?m)^\t(st\.[\w.:]*\.[bus](8|16|32)\s+\[[^\]]*\], )(%\w+|\{[^}]*\});")
@@ -58,6 +61,8 @@ def assemble(module: ir.Module, target: NvidiaTarget, options: Options) -> Binar
         raise CompileError(f"LLVM cannot compile this program for {target.name}: {error}") from None
     ptx = re.sub(r"(?m)^\s*\.file\b.*", lambda line: _without_escaped_quotes(line[0]), ptx)
     ptx = _with_breakpoints(_with_integer_stores(ptx))
+    if "uniform_base" not in options.disabled:
+        ptx = _ENTRY.sub(_with_uniform_base, ptx)
     stages: dict[str, str | bytes] = {"llir": llir, "ptx": ptx}
 
     @functools.cache
@@ -117,6 +122,18 @@ def _with_integer_stores(ptx: str) -> str:
 def _with_breakpoints(ptx: str) -> str:
     """A trap assembles like a breakpoint, but may hold its role to the registers that it started with."""
     return re.sub(r"(?m)^\ttrap;", "\tbrkpt; exit;", ptx) if "setmaxnreg" in ptx else ptx
+
+
+def _with_uniform_base(entry: re.Match[str]) -> str:
+    """ptxas works out the start of shared memory again wherever it likes, also in a branch that one lane takes.
+
+    It then keeps that, and every descriptor of a `wgmma`, in ordinary registers. It cannot repeat a `redux`.
+    """
+    head, threads, body = entry.groups()
+    if "wgmma.mma_async" not in body or int(threads) % WARP:
+        return entry[0]
+    start = f"\t.reg .b32 %base;\n\tmov.b32 %base, {SHARED_SYMBOL};\n\tredux.sync.max.u32 %base, %base, -1;\n"
+    return head + start + re.sub(rf"(mov\.b32\s+%r\d+), {SHARED_SYMBOL};", r"\1, %base;", body)
 
 
 def _assemble_oldest(

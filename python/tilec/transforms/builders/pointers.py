@@ -20,6 +20,7 @@ from tilec.layout import memory
 
 from .positions import offset_in
 
+SHARED_SYMBOL = "shared_memory"
 _ADDRESS_SPACES = {"global": 1, "shared": 3, "mbarrier": 3, "fragment": 0, "local": 0}
 _DYNAMIC_INDEX = -(2**31)
 

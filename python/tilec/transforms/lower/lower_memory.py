@@ -30,6 +30,7 @@ from tilec.target import Target
 from tilec.transforms.builders.copies import padding_of
 from tilec.transforms.builders.memory_order import fenced, reach_in, reach_of, relaxed
 from tilec.transforms.builders.pointers import (
+    SHARED_SYMBOL,
     advance,
     declare,
     element_offset,
@@ -41,7 +42,6 @@ from tilec.transforms.builders.pointers import (
 from tilec.transforms.builders.wide_accesses import claim_alignment
 from tilec.transforms.passes import kernel_pass
 
-SHARED_SYMBOL = "shared_memory"
 # With so many copies of a narrow access, their addresses cost more than their data.
 _MANY_COPIES, _NARROW_BYTES = 8, 4
 

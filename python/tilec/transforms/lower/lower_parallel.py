@@ -22,7 +22,7 @@ from tilec.analysis.elements import touched_by
 from tilec.analysis.evaluation import leaves, static_range
 from tilec.analysis.lanes import Lanes, keeps_to_its_thread, unproved_addresses, vector_run
 from tilec.analysis.locality import is_local, own_slot
-from tilec.analysis.recurrences import accesses_beside_recurrence
+from tilec.analysis.threads.recurrences import accesses_beside_recurrence
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, set_attr

@@ -19,7 +19,7 @@ from tilec._mlir.dialects import scf, tile, vector
 from tilec.analysis.effects import ELEMENT_OPS, ONCE_OPS, is_pure
 from tilec.analysis.interleaving import Group, interleaved_groups
 from tilec.analysis.lanes import Lanes
-from tilec.analysis.recurrences import recurrence_in
+from tilec.analysis.threads.recurrences import recurrence_in
 from tilec.analysis.uniformity import terminator_of
 from tilec.ir import control
 from tilec.ir import scalars as s

@@ -23,8 +23,9 @@ from typing import NamedTuple
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
 from tilec.analysis.effects import ELEMENT_OPS, EXPLICIT_SYNC_OPS, accesses_in, acquires, is_pure, releases
+from tilec.analysis.evaluation import over_threads
 from tilec.analysis.hazards import JOINING_OPS, Hazards, global_hazards, is_divergent
-from tilec.analysis.regions import Regions
+from tilec.analysis.regions import Meeting, Regions
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.control import EXCHANGED, NUM_STAGES, SCRATCH
 from tilec.ir.foreign import FOREIGN_OPS
@@ -36,6 +37,8 @@ from tilec.ir.structure import (
     body_of,
     current_threads,
     enclosing,
+    holder_of,
+    is_inside,
     statements,
     walk,
 )
@@ -111,6 +114,7 @@ class _Planner:
         regions = Regions(kernel)
         self.kernel, self.target, self.uniformity = kernel, target, regions.uniformity
         self.hazards = global_hazards(kernel, regions)
+        self._meeting_in = functools.cache(regions.meeting_in)
         self.needs: dict[Op, Needs] = {}
         # Divergent statements with a hazard inside.
         self.unsafe: dict[Op, None] = {}
@@ -191,15 +195,39 @@ class _Planner:
         ]
         if alone and all(map(passes_a_turn, walk(op, *JOINING_OPS))):
             state = self._order(op, alone, state)
+        state = self._land_ahead_of(op, [touch for touch in touches if touch.follows_own], state)
         exits = Pending()
         while True:
             end = state
             for block in blocks:
                 exits |= end
                 end = self._block(block, end)
+            end = end._replace(stores=frozenset((self._carried(store, op), age) for store, age in end.stores))
             if state | end == state:
                 return exits
             state |= end
+
+    def _carried(self, store: Touch, loop: Op) -> Touch:
+        """A bulk store that is still in flight as `loop` starts another trip."""
+        is_own = store.is_global and is_inside(self.touches.by_number[store.number].op, loop)
+        return store._replace(carrier=loop) if is_own and is_inside(store.carrier or loop, loop) else store
+
+    def _must_land(self, store: Touch, later: Touch) -> bool:
+        """Two bulk stores that may meet from one tile to the next need no order within a tile."""
+        if store.number not in later.follows_own:
+            return store.conflicts(later)
+        first, second = (self.touches.by_number[touch.number] for touch in (store, later))
+        carrier = store.carrier if store.carrier is not None and is_inside(second.op, store.carrier) else None
+        return self._meeting_in(first, second, carrier) != Meeting.NEVER
+
+    def _land_ahead_of(self, loop: Op, touches: list[Touch], state: Pending) -> Pending:
+        """A wait inside `loop` for the stores from before it would also stop for those of the trip before."""
+        flying = [(store, age) for store, age in state.stores if store.is_global]
+        if ages := [age for store, age in flying if any(self._must_land(store, touch) for touch in touches)]:
+            needs = self.needs.setdefault(loop, Needs())
+            needs.full_wait = _fewest(ages, needs.full_wait)
+            return self._apply(Needs(full_wait=needs.full_wait), state)
+        return state
 
     def _range(self, op: Op, following: list[Op], state: Pending) -> Pending:
         threads = range(op.first.value, op.end.value)
@@ -303,7 +331,7 @@ class _Planner:
     def _order(self, op: Op, touches: list[Touch], state: Pending) -> Pending:
         """Gives `op` what it needs in front of it, and returns what is still pending after that."""
         needs = self.needs.get(op, Needs())
-        flying = [(store, age) for store, age in state.stores if any(map(store.conflicts, touches))]
+        flying = [(store, age) for store, age in state.stores if any(self._must_land(store, t) for t in touches)]
         needs.wait = _fewest([age for store, age in flying if not store.is_global], needs.wait)
         needs.full_wait = _fewest([age for store, age in flying if store.is_global], needs.full_wait)
         engines = [touch for touch in touches if touch.by_engine]
@@ -338,8 +366,19 @@ class _Planner:
         return Pending(frozenset() if needs.barrier else unsynchronized, unfenced, stores)
 
 
+def _is_for_one_lane(signal: Op) -> bool:
+    """Whether a signal is all that a branch on the thread's index does."""
+    branch = holder_of(signal)
+    if branch.name != "scf.if" or len(blocks_of(branch)) > 1 or _statements_that_count(body_of(branch)) != [signal]:
+        return False
+    taken = over_threads(branch.condition, current_threads(branch))
+    return taken is not None and 0 < taken.sum() < len(taken)
+
+
 def _wait_for_gemms_before(op: Op) -> Op:
     """Where nothing but such a wait stands before `op`, a fence for it can run under the gemms."""
+    if _is_for_one_lane(op):
+        return _wait_for_gemms_before(holder_of(op))
     beside, found = statements(op.operation.block), op
     for each in reversed(beside[: beside.index(op)]):
         if each.name == "tile.gemm_wait":

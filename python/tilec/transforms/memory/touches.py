@@ -39,6 +39,8 @@ class Touch(NamedTuple):
     number: int | None = None
     follows: frozenset[int] = frozenset()
     follows_own: frozenset[int] = frozenset()
+    # For a bulk store in flight: the outermost loop round it that has started another trip since.
+    carrier: Op | None = None
 
     @property
     def is_global(self) -> bool:
@@ -93,6 +95,10 @@ class Touches:
         self._shared_range = functools.cache(shared_range)
         self._orders_all = is_enabled(kernel, "barriers")
         self._global_touches = _global_touches(hazards) if self._orders_all else {}
+
+    @functools.cached_property
+    def by_number(self) -> dict[int | None, Access]:
+        return {touch.number: access for access, touch in self._global_touches.items()}
 
     def whole(self, root: Op, kind: str, by_engine: bool = False) -> Touch:
         taken, private_to = self._shared_range(root), hash(root) if WARP_PRIVATE in root.attributes else None

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ from tilec.analysis.uniformity import controls_of, terminator_of
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.diagnostics import PassError, remark
-from tilec.ir.structure import Op, after, blocks_of, definer, home_of, substitute, users, walk
+from tilec.ir.structure import Op, after, blocks_of, body_of, definer, enclosing, home_of, substitute, users, walk
 from tilec.ir.types import buffer_type
 from tilec.ir.windows import root_of, scope_of, window_of
 from tilec.layout.digits import Table
@@ -216,6 +216,19 @@ def _guard(op: Op, axes: list[int]) -> None:
         op.move_before(scf.YieldOp(list(op.results), ip=ir.InsertionPoint(branch.then_block)))
 
 
+def _shorten(loop: Op, guarded: Container[Op]) -> None:
+    """Drops the last iterations of a parallel loop, if all that they do is dropped. Its fragments can then stay put."""
+    effects = [op for op in walk(loop) if op != loop and not is_pure(op) and not op.name.startswith("scf.")]
+    stores = [op for op in effects if op.name != "tile.load" or "order" in op.attributes]
+    if not stores or "loop_layout" in loop.attributes or any(op.name != "tile.store" for op in stores):
+        return
+    if all(op in guarded for op in stores) and "coalesced_width" not in loop.attributes:
+        limits = [dict(zip(op.indices, buffer_type(op.buffer).shape)) for op in stores]
+        extents = zip(body_of(loop).arguments, loop.extents)
+        needed = [min(extent, max(each.get(index, extent) for each in limits)) for index, extent in extents]
+        loop.attributes["extents"] = ir.DenseI64ArrayAttr.get(needed)
+
+
 def _overruns_of(ops: Sequence[Op], integers: Integers) -> list[_Overrun]:
     found = [_overrun(op, op.buffer, list(op.indices), [1] * len(op.indices), integers) for op in ops]
     return [each for each in found if each is not None]
@@ -251,5 +264,12 @@ def confine_tiles(kernel: Op, target: Target) -> None:
                 guards[op] = axes
     for each_buffer in overruns:
         _judge(each_buffer, Consequences(kernel, integers))
+    for loop in {loop for op in guards if (loop := enclosing(op, "tile.parallel")) is not None}:
+        _shorten(loop, guards)
+    integers = Integers()
     for op, axes in guards.items():
-        _guard(op, axes)
+        shape = buffer_type(op.buffer).shape
+        guards[op] = [axis for axis in axes if not integers.bounds(op.indices[axis]).within(0, shape[axis])]
+    for op, axes in guards.items():
+        if axes:
+            _guard(op, axes)

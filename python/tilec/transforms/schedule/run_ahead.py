@@ -11,7 +11,7 @@ from tilec.analysis.live_ranges import LiveRange, is_load, pipelined_loop_round
 from tilec.ir.attributes import get_attr
 from tilec.ir.control import NUM_STAGES
 from tilec.ir.effects import COLLECTIVE_OPS
-from tilec.ir.structure import Op, body_of, enclosing, is_inside, walk
+from tilec.ir.structure import Op, body_of, definer, enclosing, is_inside, walk
 from tilec.target import Target
 from tilec.transforms.passes import is_enabled
 
@@ -40,15 +40,19 @@ def specialization_refusal(kernel: Op, target: Target) -> str | None:
 
 
 def _awaited_tile(kernel: Op) -> str | None:
-    """A tensor of which a pipelined loop loads a whole tile, to combine it with what it computes in shared memory."""
+    """A tensor of which a pipelined loop loads a whole tile, to convert it, or to combine it with what it computes."""
     for op in walk(kernel, "tile.parallel"):
         if (loop := pipelined_loop_round(op)) is None or len(op.extents) < 2 or not is_load(op):
             continue
         accesses, indices = accesses_in(op), set(body_of(op).arguments)
         inputs = {each.root for each in accesses if each.scope == "shared" and not each.writes}
-        if not any(each.scope == "shared" and each.writes for each in accesses) or not inputs:
+        if not any(each.scope == "shared" and each.writes for each in accesses):
             continue
-        if any(each.writes and each.root in inputs and each.op.name == "tile.store" for each in accesses_in(loop)):
+        stored = (definer(each.op.value) for each in accesses if each.op.name == "tile.store")
+        converts = any(source is not None and source.name == "arith.truncf" for source in stored)
+        if converts or any(
+            each.writes and each.root in inputs and each.op.name == "tile.store" for each in accesses_in(loop)
+        ):
             for load in (each for each in accesses if each.scope == "global" and each.op.name == "tile.load"):
                 if indices <= set().union(*map(leaves, load.op.indices)):
                     return str(load.root.label.value)

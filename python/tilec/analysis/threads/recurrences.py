@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Container
 
 from tilec._mlir import ir
+from tilec.analysis.effects import ELEMENT_OPS, accesses_in, is_pure, storage_of, written_storage
+from tilec.analysis.lanes import Lanes
 from tilec.ir.structure import Op, blocks_of, captured_by, statements
 from tilec.ir.windows import root_of, scope_of
-
-from .effects import ELEMENT_OPS, accesses_in, is_pure, storage_of, written_storage
-from .lanes import Lanes
 
 
 def _touches(op: Op, variables: Container[Op]) -> bool:
