@@ -234,3 +234,21 @@ def test_the_rows_that_a_thin_tensor_lacks_are_zeros_in_every_trip(rows, changes
     assert kernel.asm["ptx"].count("bulk.tensor.2d.shared") == 3 - changes_tile
     padded = torch.nn.functional.pad(A, (0, 0, 0, 64 - rows))
     assert torch.equal(run(kernel, A.half(), B.half()), (padded + changes_tile) @ B)
+
+
+def test_threads_that_update_a_loaded_operand_wait_for_its_gemm():
+    @T.prim_func
+    def program(X: T.Tensor((64, 192), "float16"), Y: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1, threads=128):
+            x, sums = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.clear(sums)
+            for k in T.Pipelined(3, num_stages=2):
+                T.copy(X[0, k * 64], x)
+                T.gemm(x, x, sums, transpose_B=True)
+                for i, j in T.Parallel(64, 64):
+                    x[i, j] += 1
+                T.gemm(x, x, sums, transpose_B=True)
+            T.copy(sums, Y)
+
+    X = random((64, 192), "int32").remainder(5).sub(2).float()
+    assert torch.equal(run(tilec.compile(program, out_idx=1, target="sm_90a"), X.half()), X @ X.T + (X + 1) @ (X + 1).T)

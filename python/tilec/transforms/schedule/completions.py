@@ -62,7 +62,7 @@ class _Flight:
             if is_stranger or self.schedule.graph.orders(gemm, node):
                 return True
         # Each stage has its own version of a fragment.
-        times, apart = self.schedule.times, self.released
+        times, apart = self.schedule.times, self.released if self.schedule.role_of(node) != self.role else set()
         if times[gemm].stage != times[node].stage:
             apart = apart | {root for root in self.schedule.depths if scope_of(root.result) == "fragment"}
         met = (gemm.written & node.by_storage.keys()) | (node.written & gemm.by_storage.keys() - apart)
