@@ -7,7 +7,7 @@ import tilec
 import tilec.language as T
 from harness import poisoned, random, run
 
-ROWS, COLUMNS, STEPS = 8, 64, 3
+STEPS = 3
 
 
 def multiply_sums(total, a, b, f):
@@ -26,7 +26,7 @@ UPDATES = {
 }
 
 
-def running_sum(update, disable=(), fast_math=True):
+def running_sum(update, disable=(), fast_math=True, ROWS=8, COLUMNS=64):
     @T.prim_func
     def program(
         X: T.Tensor((2, STEPS, ROWS, COLUMNS), "float32"),
@@ -54,10 +54,11 @@ def running_sum(update, disable=(), fast_math=True):
 
 
 @pytest.mark.parametrize("name", UPDATES)
-def test_a_sum_waits_only_where_the_loop_is_linear_in_it(name):
+@pytest.mark.parametrize(("ROWS", "COLUMNS"), [(8, 64), (2, 512)], ids=["a row in a warp", "a row on several"])
+def test_a_sum_waits_only_where_the_loop_is_linear_in_it(name, ROWS, COLUMNS):
     update, waits = UPDATES[name]
-    kernel = running_sum(update)
-    assert (kernel.asm["ptx"] != running_sum(update, ["deferred_sums"]).asm["ptx"]) == waits
+    kernel, plain = (running_sum(update, disable, True, ROWS, COLUMNS) for disable in ([], ["deferred_sums"]))
+    assert (kernel.asm["ptx"] != plain.asm["ptx"]) == waits
     # Small integers keep every product and sum exact.
     shapes = (2, STEPS, ROWS, COLUMNS), (STEPS, ROWS), (ROWS,)
     X, F, Start = (random(shape, "int32").remainder(5).sub(2).float() for shape in shapes)
