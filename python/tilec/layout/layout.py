@@ -97,6 +97,11 @@ class TileLayout:
         """The same layout, starting that many threads later."""
         return TileLayout(self.shape, np.pad(self.table, ((threads, 0), (0, 0)), constant_values=HOLE))
 
+    def transposed(self) -> TileLayout:
+        """Of a matrix. Each position keeps its element, whose row and column change places."""
+        rows, columns = np.divmod(self.table, self.shape[1])
+        return TileLayout(self.shape[::-1], np.where(self.table == HOLE, HOLE, columns * self.shape[0] + rows))
+
     def reshape(self, shape: Sequence[int]) -> TileLayout:
         return self if tuple(shape) == self.shape else TileLayout(shape, self.table)
 

@@ -25,8 +25,11 @@ class Cut(NamedTuple):
     pieces: list[Piece]
 
 
-def cut(layout: TileLayout, width: int, team_size: int | None = None) -> Cut | None:
-    """The pieces of `width` columns, if all teams hold the same pattern of them. By default there is one team."""
+def cut(layout: TileLayout, width: int, team_size: int | None = None, height: int | None = None) -> Cut | None:
+    """The pieces of `width` columns, if all teams hold the same pattern of them.
+
+    By default there is one team, and a piece is as high as its rows run.
+    """
     first = 0 if team_size is None else int(layout.threads[0])
     table = layout.table[first:]
     if team_size is not None and (len(table) % team_size or layout.is_replicated or (table == HOLE).any()):
@@ -37,7 +40,7 @@ def cut(layout: TileLayout, width: int, team_size: int | None = None) -> Cut | N
     if (rows != rows[0]).any() or (columns != columns[0]).any():
         return None
     held = teams[0] != HOLE
-    height = int(np.argmin(np.bincount(rows[0][held], minlength=layout.shape[0] + 1) > 0))
+    height = height or int(np.argmin(np.bincount(rows[0][held], minlength=layout.shape[0] + 1) > 0))
     starts = sorted(set(zip((rows[0][held] // height * height).tolist(), (columns[0][held] // width * width).tolist())))
     if len(starts) * height * width != np.count_nonzero(np.bincount(teams[0][held])):
         return None

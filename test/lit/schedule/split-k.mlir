@@ -17,12 +17,11 @@ func.func @kernels(%p: !tile.ptr {tile.restrict}, %q: !tile.ptr {tile.restrict})
   %A = tile.tensor "A" %p sizes [%c32768, %c64] strides [%c64, %c1] : !tile.ptr to !tensor
   %C = tile.tensor "C" %q sizes [%c64, %c64] strides [%c64, %c1] : !tile.ptr to !window
 
-  // 64 tiles become 128 halves. The half that arrives second adds both up, and runs the epilogue.
+  // 64 tiles get two parts each. The longer looks whether it is last before it leaves any sums.
   // CHECK: tile.kernel "half_a_wave" grid(%c128_i32)
-  // CHECK: scf.for %{{.*}} to %c256_i32
   // CHECK: tile.tensor "partial sums" {{.*}}<64x2x4096xf32, global>
+  // CHECK: tile.load {{.*}}acquire
   // CHECK: tile.atomic<add> {{.*}}acq_rel
-  // CHECK: scf.for %{{.*}} to %c2_i32
   // CHECK: arith.addf
   // CHECK: scf.if
   // CHECK-NEXT: tile.copy

@@ -40,6 +40,7 @@ MIX = {
     "offsets": 3,
     "literals": 3,
     "gemms": 2,
+    "waves": 2,
 }
 # Rings need mbarriers.
 _HOPPER_AND_LATER = ("sm_9", "sm_1", "compute_")

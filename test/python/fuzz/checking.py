@@ -16,7 +16,7 @@ import numpy as np
 import tilec
 import tilec.language as T
 from fuzz.draft import INPUT_BOUND
-from fuzz.gemm_loops import write_gemms
+from fuzz.gemm_loops import write_gemms, write_waves
 from fuzz.hazards import write_flags, write_hazards, write_overlaps, write_views
 from fuzz.literals import write_literals
 from fuzz.memory_reading import read_script
@@ -25,7 +25,9 @@ from fuzz.reading import Meaningless, parameters_of, read_sequentially
 from fuzz.rings import write_ring
 from fuzz.statements import write_program
 from tilec.backends.nvidia import assembler
+from tilec.backends.nvidia.target import NvidiaTarget
 from tilec.plan import KernelResources
+from tilec.transforms.schedule.policies import plan_work, waves
 
 # The writers of programs that come with their own arguments.
 SCRIPTS = {
@@ -37,12 +39,17 @@ SCRIPTS = {
     "offsets": write_offsets,
     "literals": write_literals,
     "gemms": write_gemms,
+    "waves": write_waves,
 }
 # What each fast path leaves in the code, or in the names of the shared buffers.
 _TRACES = {
     "tensor memory": r"tcgen05\.mma",
     "pairs of blocks": r"cta_group::2",
     "launch control": r"try_cancel",
+    "multicast": r"multicast::cluster",
+    "a split loop": r"'parts arrived'",
+    "turns": r"bar\.arrive",
+    "teams": r"'teams'",
     "a correction role": r"\.passed'",
     "accesses of 32 bytes": r"global\S*\.(v8|v4\.\w64)",
     "waves in ping-pong": r"s\.setprio",
@@ -120,7 +127,25 @@ def _simulated(program, names, features):
     return {each.name: value for each, value in zip(kernel.params, arguments) if each.kind == "tensor"}
 
 
+@contextlib.contextmanager
+def _chip_of(program):
+    """A program may ask for so few multiprocessors that its grid counts as large, and for cheap splits and pairs."""
+    with contextlib.ExitStack() as stack:
+        if count := re.search(r"MULTIPROCESSORS = (\d+)", program.source):
+            stack.enter_context(
+                mock.patch.multiple(NvidiaTarget, multiprocessors=int(count[1]), fewest_tiles_to_pair=8)
+            )
+            stack.enter_context(mock.patch.multiple(waves, _HANDSHAKE=0, CACHE_RATE=1e4, LEAST_SHARING_GAIN=1))
+            stack.enter_context(mock.patch.multiple(plan_work, LEAST_SHARING_GAIN=1, _LEAST_LOADING=0))
+        yield
+
+
 def check(program, features=None):
+    with _chip_of(program):
+        return _check(program, features)
+
+
+def _check(program, features=None):
     """How the compiled program differs from its reading, if it does. It may raise `Meaningless` or `TooLarge`.
 
     The fast paths that it was given are added to `features`.

@@ -10,12 +10,12 @@ from fuzz.reading import Meaningless
 from runtime.programs import needs_cpu_backend
 from tilec.analysis import effects
 from tilec.backends.amd import assembler as amd_assembler
-from tilec.backends.nvidia.tcgen05 import spare_tiles
 from tilec.language.values import literals
 from tilec.plan import Variant
 from tilec.runtime import variants
 from tilec.transforms.memory import insert_barriers
 from tilec.transforms.prepare import widen_offsets
+from tilec.transforms.schedule import spare_tiles
 
 pytestmark = needs_cpu_backend
 
@@ -24,7 +24,7 @@ pytestmark = needs_cpu_backend
 @pytest.mark.parametrize("kind", SCRIPTS)
 def test_scripts_give_their_sequential_reading(kind, seeds):
     # A grid of gemms takes several times as long as the others.
-    for seed in seeds[:: 2 if kind == "gemms" else 1]:
+    for seed in seeds[:: 2 if kind in ("gemms", "waves") else 1]:
         program, _, failure = try_seed(seed, kind=kind)
         assert failure is None, describe(seed, program, failure)
 

@@ -9,6 +9,7 @@ from tilec.explain.schedules import schedule_notes
 from tilec.ir.context import new_context
 from tilec.ir.diagnostics import remark_sink
 from tilec.ir.structure import walk
+from tilec.transforms.schedule.policies import plan_work
 
 
 @pytest.fixture
@@ -16,6 +17,7 @@ def small_grids(monkeypatch):
     """Lets a grid that the simulator can run get what only a large one would."""
     monkeypatch.setattr(NvidiaTarget, "fewest_tiles_to_pair", 2)
     monkeypatch.setattr(NvidiaTarget, "multiprocessors", 1)
+    monkeypatch.setattr(plan_work, "_LEAST_LOADING", 0)
 
 
 def proposed_schedule(program, target="sm_90a"):

@@ -10,15 +10,15 @@ import tilec.language as T
 from checking import assert_close
 from harness import assert_equal, random, run
 from tilec.backends.nvidia.target import NvidiaTarget
-from tilec.transforms.schedule.policies import split_k
+from tilec.transforms.schedule.policies import plan_work, waves
 
 
 @pytest.fixture(autouse=True)
 def _six_multiprocessors(monkeypatch):
     """Adding up costs nothing here, so that loops short enough to simulate are split."""
     monkeypatch.setattr(NvidiaTarget, "multiprocessors", 6)
-    for name, value in {"_HANDSHAKE": 0, "_CACHE_RATE": 1e4, "_MEMORY_RATE": 1e9}.items():
-        monkeypatch.setattr(split_k, name, value)
+    for name, value in {"_HANDSHAKE": 0, "CACHE_RATE": 1e4, "_MEMORY_RATE": 1e9}.items():
+        monkeypatch.setattr(waves, name, value)
 
 
 def is_split(kernel):
@@ -31,8 +31,13 @@ def compiled(function, *tensors, **options):
 
 @pytest.mark.parametrize(
     ("M", "N", "K"),
-    [(128, 64, 64 * 7), (64 * 4 - 9, 128, 64 * 5 - 8), pytest.param(64 * 13, 64, 64 * 13, marks=pytest.mark.full)],
-    ids=["few tiles", "a tail of ragged tiles", "a tail after ping-pong"],
+    [
+        (128, 64, 64 * 7),
+        (64 * 4 - 9, 128, 64 * 5),
+        (64 * 4, 64, 64 * 25),
+        pytest.param(64 * 13, 64, 64 * 13, marks=pytest.mark.full),
+    ],
+    ids=["few tiles", "a wave and ragged tiles", "short parts in a row", "after ping-pong"],
 )
 def test_the_parts_add_up(M, N, K):
     A, B = random((M, K), "float16"), random((K, N), "float16")
@@ -40,6 +45,19 @@ def test_the_parts_add_up(M, N, K):
     assert is_split(kernel)
     assert_close(first := run(kernel, A, B), A.double() @ B.double())
     assert_equal(run(kernel, A, B), first)
+
+
+@pytest.mark.parametrize(
+    ("M", "N", "K", "splits"), [(64 * 3, 64 * 3 - 8, 72, False), (55, 64 * 7 - 8, 64 * 9 + 8, True)]
+)
+def test_an_odd_grid_gets_spare_tiles_where_rows_straddle_lines(M, N, K, splits, monkeypatch):
+    for module in (waves, plan_work):
+        monkeypatch.setattr(module, "LEAST_SHARING_GAIN", 1)
+    A, B = random((M, K), "float16"), random((K, N), "float16")
+    kernel = compiled(gemm.matmul, A, B, block_M=64, block_N=64, threads=128)
+    assert "multicast::cluster" in kernel.asm["ptx"]
+    assert is_split(kernel) == splits
+    assert_close(run(kernel, A, B), A.double() @ B.double())
 
 
 def test_sums_of_scaled_steps_are_split_too():

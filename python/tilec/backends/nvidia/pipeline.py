@@ -7,6 +7,7 @@ from tilec.transforms.layouts.layout_shared import layout_shared
 from tilec.transforms.layouts.materialize_layouts import materialize_layouts
 from tilec.transforms.layouts.split_gemms import split_gemms
 from tilec.transforms.layouts.swizzle_shared import swizzle_shared
+from tilec.transforms.lower.exchange_lanes import exchange_lanes
 from tilec.transforms.lower.fold_partials import fold_partials
 from tilec.transforms.lower.lower_flags import lower_flags
 from tilec.transforms.lower.lower_memory import lower_memory
@@ -167,6 +168,7 @@ PASSES = (
     CLEAN_UP,
     # Place and order shared memory.
     lower_flags,
+    exchange_lanes,
     allocate_shared,
     insert_barriers,
     allocate_tmem,

@@ -78,6 +78,7 @@ class NvidiaTarget(Target):
     engines = Engines(matrix=2048, alu=128, special_function=16)
     fewest_tiles_to_pair: ClassVar[int | None] = 1024
     costly_switches = (
+        "lane_exchanges",
         "tile_ping_pong",
         "correction_role",
         "loop_rotation",

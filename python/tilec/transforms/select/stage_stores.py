@@ -10,6 +10,7 @@ at a loaded offset, goes this way on the tiles that it writes whole.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Iterator
 
 import numpy as np
@@ -55,6 +56,8 @@ from .whole_tiles import split_off_whole_tiles
 # Below this many elements on each thread, the barriers cost more than the narrow stores.
 _FEWEST_SLOTS = 16
 _MOST_PIECES = 16
+# TMA's boxes have no more rows.
+_HIGHEST = 256
 
 
 def _room(kernel: Op, loop: Op, target: Target) -> int:
@@ -147,6 +150,13 @@ class _Stager:
         layout, threads, warp = get_attr(loop, "layout"), current_threads(loop), self.target.warp_size
         by_warps = list(layout.threads) == list(threads) and threads.start % warp == 0
         widths = [width for width in memory.panel_widths(layout.shape, bits) if width > 16]
+        if by_warps and vector_run(layout)[0] == 0 and is_enabled(loop, "warp_staging"):
+            # Each warp of a transposed product holds a few whole columns.
+            heights = [height for height in range(_HIGHEST, 0, -8) if layout.shape[0] % height == 0]
+            for width, height in itertools.product(widths, heights):
+                parts = cut(layout, width * 8 // bits, warp, height)
+                if parts and parts.corners.factors and len(parts.pieces) <= 2 * _MOST_PIECES:
+                    yield parts, width
         for width in widths:
             # A barrier or two at the end of a tile cost less than warpgroups that drift apart, unless they take turns.
             has_many_barriers = _repeats(loop) or layout.shape[1] * bits > 2 * 8 * width

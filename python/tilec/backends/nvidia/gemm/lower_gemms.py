@@ -10,7 +10,13 @@ from tilec.ir.structure import Op, walk
 from tilec.target import Target
 from tilec.transforms.passes import kernel_pass
 
-from .overlap import earlier_place, made_from_old_result, needs_scheduling_fence, results_of_overlapped_work
+from .overlap import (
+    earlier_place,
+    ends_a_loop,
+    made_from_old_result,
+    needs_scheduling_fence,
+    results_of_overlapped_work,
+)
 from .wgmma import pin
 
 
@@ -32,6 +38,7 @@ def lower_gemms(kernel: Op, target: Target) -> None:
     waits, engines = walk(kernel, "tile.gemm_wait"), target.engines
     late = {op: results_of_overlapped_work(op) for op in waits if needs_scheduling_fence(op)}
     earlier = {op: earlier_place(op, engines) for op in late if engines}
+    last = {op for op in waits if ends_a_loop(op)}
     early = {op: made_from_old_result(op) for op in walk(kernel, "tile.gemm")}
     for op in (op for op in walk(kernel, "tile.call") if "by_engine" in op.attributes):
         with ir.InsertionPoint(op), op.location:
@@ -40,6 +47,8 @@ def lower_gemms(kernel: Op, target: Target) -> None:
         with ir.InsertionPoint(op), op.location:
             if op.name == "tile.gemm_wait":
                 _lower_wait(op, late.get(op), earlier.get(op))
+                if op in last:
+                    nvvm.pmevent(event_id=0)
             elif (implementation := choose_implementation(op, target)) is not None:
                 pin(early[op])
                 implementation.lower(Gemm.of(op))

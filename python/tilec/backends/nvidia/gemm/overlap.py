@@ -33,6 +33,18 @@ def needs_scheduling_fence(wait: Op) -> bool:
     return any(walk(op, *names) for op in _since_last_gemm(wait))
 
 
+def ends_a_loop(wait: Op) -> bool:
+    """Whether it is for gemms that a loop has left in flight.
+
+    ptxas 12.9 hoists what next reads a single sum above such a wait, and then runs all gemms one by one.
+    """
+    for place in (wait, *takewhile(lambda outer: outer.name == "scf.if", ancestors(wait))):
+        beside = statements(place.operation.block)
+        if earlier := [op for op in beside[: beside.index(place)] if walk(op, "tile.gemm")]:
+            return bool(len(wait.fragments)) and bool(walk(earlier[-1], "scf.for"))
+    return False
+
+
 def results_of_overlapped_work(wait: Op) -> list[ir.Value]:
     """The fragments that LLVM would otherwise compute where they are next used, which is after the wait."""
     beside = statements(wait.operation.block)

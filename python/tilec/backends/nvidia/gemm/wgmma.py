@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
 from tilec._mlir import ir
@@ -9,12 +10,14 @@ from tilec._mlir.dialects import llvm, nvvm
 from tilec.analysis.footprint import can_issue, version_bytes
 from tilec.analysis.gemms import Gemm, GemmImplementation, Operand
 from tilec.analysis.integers import Integers
+from tilec.analysis.rows import ROW_OPS
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
-from tilec.ir.structure import kernel_of
+from tilec.ir.foreign import FOREIGN_OPS
+from tilec.ir.structure import kernel_of, walk
 from tilec.ir.types import BufferType, buffer_type, parse_type
-from tilec.ir.windows import root_of
+from tilec.ir.windows import root_of, scope_of
 from tilec.layout import memory
 from tilec.layout.layout import TileLayout
 from tilec.transforms.builders.redirect import without_version
@@ -59,6 +62,25 @@ def _tiling(gemm: Gemm) -> Tiling | None:
     return exact[0 if gemm.policy == "full_col" else -1] if exact else None
 
 
+def _suits_transposing(gemm: Gemm) -> bool:
+    """That puts a row of the result on several warps, which is bad for a reduction or a further gemm."""
+    kernel = kernel_of(gemm.op)
+    if any(scope_of(each) == "fragment" for op in walk(kernel, "tile.gemm") for each in (op.a, op.b)):
+        return False
+    # A program that gives a layout, or reaches a thread's own sums, expects those of mma.sync.
+    is_by_hand = gemm.c.layout is not None or walk(kernel, "tile.thread_id", *FOREIGN_OPS)
+    return not is_by_hand and not walk(kernel, "tile.reduce", *ROW_OPS) and is_enabled(kernel, "swapped_operands")
+
+
+def _oriented(gemm: Gemm) -> Gemm:
+    """The gemm that the instructions do. They need rows in 64s but columns only in 8s, so it may be the transpose."""
+    if _tiling(gemm) is not None or gemm.a.in_registers or gemm.b.in_registers or gemm.is_sparse:
+        return gemm
+    if get_attr(gemm.op, "instruction") != Wgmma.name and not _suits_transposing(gemm):
+        return gemm
+    return dataclasses.replace(gemm, a=gemm.b, b=gemm.a, m=gemm.n, n=gemm.m)
+
+
 def _instruction_columns(gemm: Gemm, tiling: Tiling) -> int:
     integer = gemm.c.type.element == "i32"
     return max(n for n in range(8, 257, 8) if tiling.columns % n == 0 and not (integer and n > 24 and n % 16))
@@ -69,6 +91,7 @@ class Wgmma(GemmImplementation):
     asynchronous = True
 
     def refusal(self, gemm: Gemm) -> str | None:
+        gemm = _oriented(gemm)
         operands, result = {gemm.a.element, gemm.b.element}, gemm.c.type.element
         if not is_enabled(gemm.op, "wgmma"):
             return "it is switched off"
@@ -99,20 +122,20 @@ class Wgmma(GemmImplementation):
         return None
 
     def registers_at_once(self, gemm: Gemm) -> float:
-        tiling = _tiling(gemm)
+        tiling = _tiling(gemm := _oriented(gemm))
         assert tiling is not None
         return _instruction_columns(gemm, tiling) / 2 * gemm.c.type.bits / 32 + 4 * gemm.a.in_registers
 
     def fragment_layouts(self, gemm: Gemm) -> dict[str, TileLayout]:
-        tiling = _tiling(gemm)
+        tiling = _tiling(done := _oriented(gemm))
         assert tiling is not None
-        layouts = {"c": tiling.accumulator(gemm)}
+        layouts = {"c": tiling.accumulator(done) if done is gemm else tiling.accumulator(done).transposed()}
         if gemm.a.in_registers:
             layouts["a"] = tiling.a_operand(gemm, _K_BYTES * 8 // gemm.a.bits, gemm.a.bits)
         return layouts
 
     def panel_widths(self, gemm: Gemm, operand: Operand) -> list[int]:
-        tiling, window, integers = _tiling(gemm), operand.window, Integers()
+        tiling, window, integers = _tiling(gemm := _oriented(gemm)), operand.window, Integers()
         assert tiling is not None
         row, column = window.origin[-2:]
         if not integers.divides(8, row):
@@ -132,7 +155,7 @@ class Wgmma(GemmImplementation):
         return widths
 
     def lower(self, gemm: Gemm) -> None:
-        tiling = _tiling(gemm)
+        tiling = _tiling(gemm := _oriented(gemm))
         assert tiling is not None
         columns, steps = _instruction_columns(gemm, tiling), gemm.k // _depth(gemm)
         team = s.sub(s.div(ptx.warp_index(gemm.op), 4), gemm.threads.start // ptx.WARPGROUP)

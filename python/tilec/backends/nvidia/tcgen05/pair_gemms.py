@@ -26,11 +26,11 @@ from tilec.target import Target
 from tilec.transforms.builders.halves import half_of
 from tilec.transforms.passes import is_enabled, kernel_pass
 from tilec.transforms.schedule.graph import Declined, Graph
+from tilec.transforms.schedule.spare_tiles import add_spare_tiles, epilogue_of
 from tilec.transforms.schedule.tile_dependence import TileDependence
 
 from ..padding import padded_panels, padded_width_of
 from .placement import HOME
-from .spare_tiles import add_spare_tiles, epilogue_of
 
 # A spare tile then adds at most an eighth to the work.
 _FEWEST_ODD_TILES = 7

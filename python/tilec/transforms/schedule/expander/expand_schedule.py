@@ -64,6 +64,14 @@ def _rotations(scope: Scope, schedule: Schedule, synchronization: Synchronizatio
     return found
 
 
+def _lag(synchronization: Synchronization) -> int:
+    turns = [
+        turn for each in synchronization.pipelines if each.kind == "ring" for h in each.handoffs for turn in h.turns
+    ]
+    stages = [time.stage for turn in turns for time in (turn.start, turn.end)] or [0]
+    return max(max(stages) - min(stages), 1)
+
+
 def _clamp_stores(statement: Op) -> None:
     """The copy engine's stores were shown to start inside their tensors, which a shifted index no longer shows."""
     for copy in (op for op in walk(statement, "tile.copy") if "instruction" in op.attributes):
@@ -162,4 +170,4 @@ def expand_schedule(kernel: Op, target: Target) -> None:
     set_attr(kernel, "roles", None)
     _start_engines(kernel)
     if not synchronizes_itself:
-        take_turns(kernel, target)
+        take_turns(kernel, _lag(synchronization), target)

@@ -43,7 +43,8 @@ from tilec.transforms.passes import kernel_pass
 from .steps import new_pipeline
 from .tile_order import are_paired, extents_of, place_in_order, place_of_tile, product
 
-_WAITS = ("tile.pipeline_wait", "tile.pipeline_acquire")
+# The steps that name no slot, and so must come from one team at a time. A loan starts with a commit.
+_ORDERED = ("tile.pipeline_wait", "tile.pipeline_acquire", "tile.pipeline_commit")
 _ANSWER_WORDS = 4
 
 
@@ -84,7 +85,7 @@ def _hold_token(block: ir.Block, token: ir.Value, takes: bool, passes: bool, len
         """The teams have one such buffer between them, and no slot of a ring guards it."""
         return bool(lent) and any(each.root in lent and each.op.name != "tile.retire" for each in accesses_in(op))
 
-    waiting = [op for op in statements(block) if walk(op, *_WAITS) or touches_a_loan(op)]
+    waiting = [op for op in statements(block) if walk(op, *_ORDERED) or touches_a_loan(op)]
     if not waiting:
         with at_end(block):
             waiting = [s.constant(0).owner.opview]
@@ -122,7 +123,7 @@ class _Persistent:
     def _share_among_teams(self, loop: Op) -> None:
         threads = len(current_threads(loop))
         set_attr(self.kernel, "team_threads", threads)
-        carried = list(dict.fromkeys(op.pipeline for op in walk(loop, *_WAITS)))
+        carried = list(dict.fromkeys(op.pipeline for op in walk(loop, *_ORDERED)))
         token = new_pipeline(self.kernel, "turns", "teams", 2, [], carried, team=self._team_id, team_threads=threads)
         loans = [op for op in walk(self.kernel, "tile.pipeline") if get_attr(op, "kind") == "loan"]
         _hold_token(body_of(loop), token, True, True, {home_of(buffer) for op in loans for buffer in op.buffers})

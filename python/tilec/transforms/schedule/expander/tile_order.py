@@ -49,11 +49,17 @@ def rasterized(number: s.Int, extents: Sequence[s.Int], panel: s.Int, by_column:
     number, *layer = s.digits(number, [s.mul(along, across), *extents[2:]]) if len(extents) > 2 else [number]
     band, place = s.div(number, s.mul(along, panel)), s.rem(number, s.mul(along, panel))
     is_even = isinstance(panel, int) and Integers().divides(panel, across)
-    width = panel if is_even else s.maximum(s.minimum(s.sub(across, s.mul(band, panel)), panel), 1)
-    step = s.rem(s.div(place, width), along)
+    if isinstance(panel, int) and isinstance(across, int) and not is_even:
+        # Two divisions by constants take less than one by a variable.
+        is_last = s.compare("eq", band, across // panel)
+        step, within = (s.select(is_last, f(place, across % panel), f(place, panel)) for f in (s.div, s.rem))
+    else:
+        width = panel if is_even else s.maximum(s.minimum(s.sub(across, s.mul(band, panel)), panel), 1)
+        step, within = s.div(place, width), s.rem(place, width)
+    step = s.rem(step, along)
     step = s.select(s.compare("eq", s.rem(band, 2), 0), step, s.sub(s.sub(along, 1), step))
     # The minimum changes nothing, but lets bounds checks be proved away.
-    side = s.minimum(s.add(s.mul(band, panel), s.rem(place, width)), s.sub(across, 1))
+    side = s.minimum(s.add(s.mul(band, panel), within), s.sub(across, 1))
     return [*((side, step) if by_column else (step, side)), *layer]
 
 

@@ -6,18 +6,26 @@ import functools
 import math
 from collections.abc import Collection, Sequence
 
+from tilec.analysis.effects import Access, accesses_in, by_root
 from tilec.analysis.evaluation import static_range
 from tilec.analysis.footprint import SPARE_REGISTERS
 from tilec.analysis.gemms import Gemm
-from tilec.analysis.live_ranges import reads_old_value, written_by
+from tilec.analysis.live_ranges import is_load, reads_old_value, written_by
 from tilec.ir.layouts import layout_of
-from tilec.ir.structure import Op, blocks_of, statements
+from tilec.ir.scalars import known
+from tilec.ir.structure import Op, blocks_of, enclosing, statements
 from tilec.ir.types import buffer_type
+from tilec.ir.windows import root_of, scope_of
 from tilec.target import Engines
 from tilec.transforms.schedule.completions import is_chained
 from tilec.transforms.schedule.graph import Node
 
 _FREE_OPS = ("arith.constant", "tile.slice", "tile.view", "tile.load", "tile.store")
+_LINE_BITS = 1024
+# The bytes that one multiprocessor gets from the L2 cache in a cycle.
+CACHE_RATE = 56
+# The cycles that sharing loads must save a block, to repay the launch and the ending of a cluster.
+LEAST_SHARING_GAIN = 6000
 
 
 def cycles_of(op: Op, engines: Engines) -> float:
@@ -35,6 +43,30 @@ def cycles_of(op: Op, engines: Engines) -> float:
     if op.name == "tile.parallel":
         return math.prod(op.extents) * max(sides[0], 1 / engines.alu)
     return sum(sides) * (0.5 if op.name == "scf.if" else len(static_range(op) or [0]) if op.name == "scf.for" else 1)
+
+
+def tile_bytes(accesses: list[Access]) -> int:
+    types = (buffer_type(root.result) for root in by_root(accesses))
+    return sum(each.size * each.bits // 8 for each in types)
+
+
+def requests_for_a_line(copy: Op) -> float:
+    """A row that starts inside a line of the cache takes two, where the copy loads one line's worth."""
+    tensor, bits = root_of(copy.source), buffer_type(copy.source).bits
+    pitches = [pitch * bits for pitch in map(known, tensor.strides) if isinstance(pitch, int)]
+    return 2 - math.gcd(*(pitch for pitch in pitches if pitch > _LINE_BITS), _LINE_BITS) / _LINE_BITS
+
+
+def load_cycles(loop: Op, shared: Collection[Op] = ()) -> float:
+    """Those that one trip's tiles take to come from the L2 cache, if a block loads only half of the `shared` copies."""
+    weights: dict[Op, float] = {}
+    for access in (each for each in accesses_in(loop, "shared") if each.writes):
+        if access.op.name == "tile.copy" and scope_of(access.op.source) == "global":
+            weights[access.root] = requests_for_a_line(access.op) / (1 + (access.op in shared))
+        elif is_load(enclosing(access.op, "tile.parallel") or access.op):
+            weights[access.root] = 1
+    types = {root: buffer_type(root.result) for root in weights}
+    return sum(types[root].size * types[root].bits / 8 * weight for root, weight in weights.items()) / CACHE_RATE
 
 
 class Costs:

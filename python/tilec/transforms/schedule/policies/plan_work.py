@@ -7,26 +7,26 @@
 | Cluster launch control in place of either | Such tiles, and grids of several waves, on a chip that has it |
 | Longest first | Trips that only rise or only fall along one axis |
 | Rasterization | `T.use_swizzle`, or else gemms with an operand for each row and one for each column of the grid |
-| Multicast | Many tiles, of which neighbours take the same steps and load a common operand |
+| Multicast | Neighbours that take the same steps and load a common operand, if they are many or that is dear |
 | Ping-pong | Loops that only multiply, if the registers hold a second team of consumers |
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
-from tilec.analysis.footprint import bytes_without_reuse, registers_needed, version_bytes
+from tilec.analysis.footprint import bytes_without_reuse, registers_needed
 from tilec.analysis.gemms import choose_implementation
+from tilec.analysis.integers import Integers
 from tilec.analysis.live_ranges import is_load, pipelined_loop_round
 from tilec.ir import control
 from tilec.ir.attributes import copy_attrs, enum_attr, get_attr, set_attr
 from tilec.ir.diagnostics import remark
 from tilec.ir.effects import COLLECTIVE_OPS
-from tilec.ir.scalars import known
 from tilec.ir.structure import Op, at_end, body_of, captured_by, enclosing, move_into, statements, walk
-from tilec.ir.types import buffer_type
 from tilec.ir.windows import root_of, window_of
 from tilec.target import Target
 from tilec.transforms.builders.halves import halves
@@ -44,9 +44,14 @@ from tilec.transforms.schedule.occupancy import (
 from tilec.transforms.schedule.plan import Schedule, is_explicit
 from tilec.transforms.schedule.tile_dependence import TileDependence
 
+from .costs import LEAST_SHARING_GAIN, cycles_of, load_cycles, requests_for_a_line
+
 _ADDRESSING_REGISTERS = 56
 _HALF_THE_REGISTERS = 32768
-_LINE_BITS = 1024
+# A guess at the length of a loop that only a call can tell.
+_MANY_TRIPS = 64
+# As a share of a trip's other cycles. Attention's backward pass has 0.15, and loses 2% in pairs.
+_LEAST_LOADING = 0.25
 
 
 class _Planner:
@@ -170,23 +175,40 @@ class _Planner:
     def _writers(self, root: Op) -> list[Op]:
         return [op for live in self.graph.live_ranges(root) or () for op in live.writers]
 
-    def fewest_to_pair(self) -> int | None:
+    def _saved_by_sharing(self, shared: Collection[Op]) -> float:
+        """The cycles by which a tile's loops get shorter, where their loads take longer than their gemms."""
+        saved, engines = 0.0, self.target.engines
+        for loop in {loop for op in shared if (loop := pipelined_loop_round(op)) and loop.name == "scf.for"}:
+            busy = sum(cycles_of(op, engines) for op in walk(loop, "tile.gemm")) if engines else 0
+            trips = min(Integers().bounds(loop.upperBound).high, _MANY_TRIPS)
+            saved += trips * (max(load_cycles(loop), busy) - max(load_cycles(loop, shared), busy))
+        return saved
+
+    def fewest_to_pair(self, shared: Collection[Op]) -> int | None:
         """Rows that straddle lines of the cache cost so much more to load that sharing them pays sooner."""
-        tensors = {root_of(op.source) for op in self.produced if op.name == "tile.copy" and pipelined_loop_round(op)}
-        pitches = [(known(stride), buffer_type(root.result).bits) for root in tensors for stride in root.strides]
-        straddles = any(
-            isinstance(each, int) and each * bits > _LINE_BITS and each * bits % _LINE_BITS for each, bits in pitches
-        )
-        fewest = self.target.fewest_tiles_to_pair
-        return max(fewest // 4, 2) if fewest and straddles else fewest
+        fewest, looped = self.target.fewest_tiles_to_pair, filter(pipelined_loop_round, self._copies())
+        if fewest is None or all(requests_for_a_line(op) == 1 for op in looped):
+            return fewest
+        waves = math.ceil(LEAST_SHARING_GAIN / max(self._saved_by_sharing(shared), 1))
+        return min(max(fewest // 4, 2), (waves - 1) * self.target.multiprocessors + 2)
+
+    def _is_much_loading(self, loop: Op) -> bool:
+        """If a trip has much else to do, keeping two blocks in step costs more than their shared loads save."""
+        own = [op for op in walk(loop, "tile.gemm", "tile.parallel", "tile.reduce") if op not in self.produced]
+        engines = self.target.engines
+        return engines is None or load_cycles(loop) >= _LEAST_LOADING * sum(cycles_of(op, engines) for op in own)
+
+    def _copies(self) -> list[Op]:
+        return [op for op in self.produced if op.name == "tile.copy"]
 
     def multicast(self, fast_axis: int) -> tuple[int, list[Op]] | None:
         """The axis along which neighbours share the most bytes, and the copies of those."""
-        fewest, tiles = self.fewest_to_pair(), self.tiles
+        fewest, tiles, copies = self.fewest_to_pair(self._copies()), self.tiles, self._copies()
         if fewest is None or not self.has_at_least(fewest) or not is_enabled(self.kernel, "multicast"):
             return None
+        if not any(map(self._is_much_loading, {loop for op in copies if (loop := pipelined_loop_round(op))})):
+            return None
         controls, options, reasons = tiles.controls_round(self.produced), {}, {}
-        copies = [op for op in self.produced if op.name == "tile.copy"]
         for axis, extent in sorted(enumerate(tiles.extents), key=lambda each: each[0] != fast_axis):
             if is_odd := isinstance(extent, int) and extent % 2:
                 common = [op for op in copies if extent != 1 and axis not in tiles.varies_along([op.source])]
@@ -207,11 +229,15 @@ class _Planner:
         for load, reason in () if options else reasons.items():
             remark(load, f"no two blocks share the load of '{root_of(load.destination).label.value}': {reason}")
 
-        def bytes_in_loops(axis: int) -> int:
-            roots = {root_of(op.destination) for op in options[axis] if pipelined_loop_round(op)}
-            return sum(map(version_bytes, roots))
+        def still_loaded(axis: int) -> float:
+            return sum(load_cycles(loop, options[axis]) for loop in {*map(pipelined_loop_round, copies)} if loop)
 
-        return (best := max(options, key=bytes_in_loops), options[best]) if options else None
+        best = min(options, key=still_loaded, default=None)
+        return (
+            (best, options[best])
+            if best is not None and self.has_at_least(self.fewest_to_pair(options[best]) or 0)
+            else None
+        )
 
     def _can_halve(self, copy: Op) -> bool:
         source = window_of(copy.source)
@@ -239,7 +265,10 @@ def plan_work(kernel: Op, target: Target) -> None:
         fast_axis = int("panel" in kernel.attributes and not get_attr(kernel, "panel_by_column"))
         if attributes["policy"] != "one" and (found := planner.multicast(fast_axis)):
             is_static = planner.count is not None
-            attributes |= {"pair": (found[0], 1), "fewest_to_pair": None if is_static else planner.fewest_to_pair()}
+            attributes |= {
+                "pair": (found[0], 1),
+                "fewest_to_pair": None if is_static else planner.fewest_to_pair(found[1]),
+            }
             for copy in found[1]:
                 set_attr(copy, "multicast", True)
     has_panels = "panel" in kernel.attributes and len(kernel.grid) > 1

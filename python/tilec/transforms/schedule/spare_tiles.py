@@ -20,7 +20,7 @@ _OUTWARD_OPS = ("tile.print", "tile.assert", *FOREIGN_OPS)
 
 
 def _after_gemms(block: ir.Block) -> list[list[Op]]:
-    ops = statements(block)
+    ops = [op for op in statements(block) if op.name != "tile.alloc"]
     if (last := next((op for op in reversed(ops) if walk(op, "tile.gemm")), None)) is None:
         return [ops]
     sides = blocks_of(last) if last.name == "scf.if" and not len(last.results) else []
