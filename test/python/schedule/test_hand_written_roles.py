@@ -145,10 +145,13 @@ def test_a_variable_may_hold_what_an_earlier_trip_or_no_store_left():
     assert B.T.tolist() == [[1, 0, 0, 0, 0, 0], [0, 0, 1, 1, 1, 1], [1, 1, 1, 0, 0, 0], [1, 0, 0, 0, 0, 0]]
 
 
-def test_the_fence_for_one_lanes_release_stands_outside_its_branch():
+@pytest.mark.parametrize("acquires", [False, pytest.param(True, marks=[needs_clang, pytest.mark.full])])
+def test_the_fence_for_one_lanes_release_stands_outside_its_branch(acquires):
     @T.prim_func
     def program(X: T.Tensor((4, 32), T.float32), Y: T.Tensor((32,), T.float32)):
         with T.Kernel(1, threads=64):
+            if acquires:
+                T.import_source("__device__ void clear(float *at) { *at = 0; __threadfence(); }")
             tile, full, empty = T.alloc_shared((32,), T.float32), T.alloc_barrier(32), T.alloc_barrier(1)
             t, total = T.get_thread_binding(), T.alloc_var(T.float32, 0)
             if t >= 32:
@@ -157,6 +160,8 @@ def test_the_fence_for_one_lanes_release_stands_outside_its_branch():
                     T.tma_copy(X[k, :], tile, barrier=full)
                     T.mbarrier_arrive(full)
             else:
+                if acquires:
+                    T.call_extern("handle", "clear", T.address_of(Y[t]))
                 for k in T.serial(4):
                     T.mbarrier_wait_parity(full, k % 2)
                     total += tile[31 - t]
@@ -168,3 +173,6 @@ def test_the_fence_for_one_lanes_release_stands_outside_its_branch():
     kernel, X = tilec.compile(program, out_idx=1, target="sm_90a"), random((4, 32), "int32").float()
     assert torch.equal(run(kernel, X), X.sum(0).flip(0))
     assert re.search(r"bar\.warp\.sync(?:(?!bra)[\s\S])*fence\.proxy\.async", kernel.asm["ptx"])
+    # The fence for global memory follows the call, and is in no trip.
+    assert kernel.asm["ptx"].count("fence.proxy.async;") == acquires
+    assert not re.search(r"bar\.warp\.sync(?:(?!bra)[\s\S])*fence\.proxy\.async;", kernel.asm["ptx"])

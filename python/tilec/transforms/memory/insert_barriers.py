@@ -94,6 +94,14 @@ def _orders_itself(threads: Op) -> bool:
     return bool(walk(threads, *EXPLICIT_SYNC_OPS)) or any(True for _ in flags)
 
 
+def _is_rarer(call: Op, signal: Op) -> bool:
+    """Whether `call` is foreign code that stands in fewer loops than `signal`, or in as many and under a condition."""
+    if call.name not in FOREIGN_OPS or enclosing(call, "tile.parallel"):
+        return False
+    depth, deeper = (sum(op.name in ("scf.for", "scf.while") for op in ancestors(each)) for each in (call, signal))
+    return depth < deeper or (0 < depth == deeper and holder_of(call).name == "scf.if")
+
+
 def _opens_a_stage(op: Op) -> bool:
     is_wait = op.name == "tile.copy_wait" and not get_attr(op, "bulk")
     return is_wait and NUM_STAGES in next(ancestors(op)).attributes
@@ -120,6 +128,8 @@ class _Planner:
         self.unsafe: dict[Op, None] = {}
         # Ranges that end with bulk stores in flight, and whether those must land or only leave.
         self.unfinished: dict[Op, bool] = {}
+        # Foreign code that brings its own fence for global memory, which takes too long to repeat at every signal.
+        self.fenced_calls: dict[Op, None] = {}
         self._finished: dict[Op, list[Touch]] = {}
         # Each loop is walked until nothing changes.
         self._statements = functools.cache(_statements_that_count)
@@ -309,6 +319,11 @@ class _Planner:
             earlier = [touch for touch in unfenced if any(map(touch.overlaps, released))]
         else:
             earlier = self._ahead_of_engines(signal, unfenced)
+            for touch in [touch for touch in earlier if touch.is_global]:
+                call = self.touches.by_number[touch.number].op
+                if call in self.fenced_calls or _is_rarer(call, signal):
+                    self.fenced_calls[call] = None
+                    earlier.remove(touch)
         if earlier:
             self.needs.setdefault(signal, Needs()).add_fence_for(earlier)
 
@@ -412,6 +427,9 @@ def insert_barriers(kernel: Op, target: Target) -> None:
                 tile.BarrierOp()
             elif needs.warp_barrier:
                 tile.WarpBarrierOp()
+    for call in planner.fenced_calls:
+        with ir.InsertionPoint.after(call), call.location:
+            tile.ProxyFenceOp(everywhere=True)
     for scope, must_land in planner.unfinished.items():
         with ir.InsertionPoint(body_of(scope)), scope.location:
             tile.CopyWaitOp(0, [], bulk=True, source_only=not must_land)
