@@ -3,14 +3,28 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 
 from tilec._mlir import ir
 from tilec.ir.foreign import FOREIGN_OPS
-from tilec.ir.structure import Op, ancestors, blocks_of, current_threads, enclosing, holder_of, users, walk
+from tilec.ir.structure import (
+    Op,
+    ancestors,
+    blocks_of,
+    current_threads,
+    enclosing,
+    holder_of,
+    home_of,
+    is_inside,
+    users,
+    walk,
+)
+from tilec.ir.types import is_buffer
 from tilec.ir.windows import root_of, scope_of
+from tilec.layout.digits import Table
 
 from .effects import is_pure
-from .evaluation import can_apply, over_threads
+from .evaluation import apply, can_apply, over_threads
 
 
 def terminator_of(block: ir.Block) -> Op:
@@ -30,6 +44,25 @@ def _controls_round(op: Op) -> list[ir.Value] | None:
     return (
         None if any(each.name == "tile.parallel" for each in nest) else [v for each in nest for v in controls_of(each)]
     )
+
+
+def _behind(values: Iterable[ir.Value], kernel: Op) -> list[Op]:
+    """The ops of `kernel` that may make one of `values` vary, roughly in program order."""
+    found: dict[Op, None] = {}
+    waiting = list(map(home_of, values))
+    while waiting:
+        if (op := waiting.pop()) in found or op == kernel or not is_inside(op, kernel):
+            continue
+        found[op] = None
+        needs = [*op.operands, *controls_of(op)]
+        if len(op.regions) and len(op.results):
+            needs += [value for block in blocks_of(op) for value in terminator_of(block).operands]
+        if op.name == "tile.store":
+            needs += [value for outer in ancestors(op) for value in controls_of(outer)]
+        for buffer in (each for each in op.results if is_buffer(each) and scope_of(each) in ("local", "fragment")):
+            waiting += [user for user in users(buffer) if user.name != "tile.load"]
+        waiting += map(home_of, needs)
+    return list(reversed(found))
 
 
 class Divergence:
@@ -59,13 +92,18 @@ class Divergence:
 
 
 class Uniformity(Divergence):
-    """For threads that run side by side. The allocation of a private buffer varies if what it holds may."""
+    """For threads that run side by side. The allocation of a private buffer varies if what it holds may.
 
-    def __init__(self, kernel: Op) -> None:
+    With `about`, it answers for those values alone, and visits only the ops behind them.
+    """
+
+    def __init__(self, kernel: Op, about: Iterable[ir.Value] | None = None) -> None:
         super().__init__()
         self._sharing: dict[ir.Value, set[range]] = {}
         self._controls_round = functools.cache(_controls_round)
-        ops, count = [op for op in walk(kernel)[1:] if op.name != "arith.constant"], -1
+        self._tables: dict[tuple[ir.Value, range], Table | None] = {}
+        ops = walk(kernel)[1:] if about is None else _behind(about, kernel)
+        ops, count = [op for op in ops if op.name != "arith.constant"], -1
         while count != len(self._varying):
             count = len(self._varying)
             ops = [op for op in ops if not self._settle(op)]
@@ -82,6 +120,18 @@ class Uniformity(Divergence):
             self._sharing[store.buffer] = {current_threads(op) for op in users(store.buffer) if op.name != "tile.store"}
         sharing = self._sharing[store.buffer]
         return any(0 < min(r.stop, storing.stop) - max(r.start, storing.start) < len(r) for r in sharing)
+
+    def _over_threads(self, op: Op) -> Table | None:
+        """`over_threads`, from the tables of the operands, so that a chain is followed once."""
+        threads, operands = current_threads(op), []
+        for value in op.operands:
+            if (value, threads) not in self._tables:
+                self._tables[value, threads] = over_threads(value, threads)
+            if (table := self._tables[value, threads]) is None:
+                break
+            operands.append(table)
+        found = self._tables[op.result, threads] = None if table is None else apply(op, operands)
+        return found
 
     def _settle(self, op: Op) -> bool:
         """Marks what `op` makes vary, and says whether that is final however many other values turn out to."""
@@ -108,7 +158,7 @@ class Uniformity(Divergence):
         elif name in ("tile.thread_id", "tile.block_count"):
             differs = name == "tile.thread_id"
         elif differs and can_apply(op):
-            values = over_threads(op.result, current_threads(op))
+            values = self._over_threads(op)
             if values is not None and (values == values[0]).all():
                 return True
         elif not is_pure(op) and name != "tile.alloc":

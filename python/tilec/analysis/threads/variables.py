@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilec._mlir import ir
-from tilec.ir.scalars import known
+from tilec.ir.scalars import Int, known
 from tilec.ir.structure import Op, blocks_of, holder_of, home_of, statement_in, users
 from tilec.ir.types import buffer_type, lanes_of
 
@@ -14,10 +14,10 @@ def is_variable(buffer: ir.Value) -> bool:
     return is_own and all(op.name in ("tile.load", "tile.store") for op in users(buffer))
 
 
-def _element(op: Op) -> list[int] | None:
-    indices = [index for index in map(known, op.indices) if isinstance(index, int)]
+def _element(op: Op) -> list[Int] | None:
+    indices = list(map(known, op.indices))
     is_scalar = lanes_of(op.result if op.name == "tile.load" else op.value) == 1
-    return indices if is_scalar and len(indices) == len(op.indices) else None
+    return indices if is_scalar and all(isinstance(index, int) for index in indices) else None
 
 
 def reaching_stores(load: Op) -> tuple[list[Op], bool] | None:

@@ -87,9 +87,9 @@ def _require(op: Op, condition: s.Int, message: str) -> None:
         tile.AssertOp(s.value_of(condition, "i1"), message)
 
 
-def _check_start(op: Op) -> None:
+def _check_start(op: Op, integers: Integers) -> None:
     """Has the kernel check what the engine needs of a start in the tensor, where that is not proved."""
-    position, integers = int(op.barriers is None), Integers()
+    position = int(op.barriers is None)
     tensor = window_of(op.operands[position])
     origin, step = list(tensor.origin), 128 // tensor.type.bits
     if not isinstance(start := origin[-1], int) and not integers.divides(step, start):
@@ -106,13 +106,13 @@ def _check_start(op: Op) -> None:
 
 
 def _bulk_copy(op: Op, target: Target) -> None:
-    _check_start(op)
+    _check_start(op, integers := Integers())
     if reason := target.bulk_copy_refusal(op.source, op.destination, get_attr(op, "combiner")):
         raise PassError(op, f"this copy cannot use TMA: {reason}")
     _move_to_issuer(op)
     source, destination, loads = window_of(op.source), window_of(op.destination), op.barriers is not None
     tensor, shared = (source, destination) if loads else (destination, source)
-    transfer, receivers, integers = plan_transfer(source, destination), get_attr(op, "multicast"), Integers()
+    transfer, receivers = plan_transfer(source, destination, integers), get_attr(op, "multicast")
     with ir.InsertionPoint(op):
         descriptor, tensor = _descriptor(tensor, transfer)
         policy = _cache_policy(op, tensor.buffer, target)

@@ -17,7 +17,7 @@ from tilec._mlir import ir
 from tilec._mlir.dialects import llvm, tile
 from tilec.analysis.effects import Access, accesses_in, orders_its_accesses
 from tilec.analysis.lanes import Lanes
-from tilec.analysis.uniformity import Uniformity
+from tilec.analysis.uniformity import Uniformity, controls_of
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
@@ -52,15 +52,14 @@ class _Move(NamedTuple):
 @kernel_pass("tile-nvvm-move-matrices")
 def move_matrices(kernel: Op, target: Target) -> None:
     """Gives narrow accesses to shared memory to ldmatrix and stmatrix."""
-    uniformity = None
     for loop in walk(kernel, "tile.parallel") if is_enabled(kernel, "matrix_moves") else ():
         accesses = accesses_in(loop, "shared")
         moves = [move for access in accesses if (move := _plan(access, accesses, loop, target))]
         if not moves or orders_its_accesses(loop):
             continue
         # Both instructions need whole warps, and some threads may have returned.
-        uniformity = uniformity or Uniformity(kernel)
-        if not any(map(uniformity.diverges, ancestors(loop))):
+        controls = [value for outer in ancestors(loop) for value in controls_of(outer)]
+        if not any(map(Uniformity(kernel, controls).varies, controls)):
             for move in moves:
                 with move.access.location:
                     _rewrite(move, loop)

@@ -61,7 +61,7 @@ def refusal(source: ir.Value, destination: ir.Value, combiner: str | None, moves
     return None
 
 
-def plan_transfer(source: Window, destination: Window) -> Transfer:
+def plan_transfer(source: Window, destination: Window, integers: Integers | None = None) -> Transfer:
     if {source.scope, destination.scope} != {"global", "shared"}:
         raise Inexpressible("it does not move a tile between global and shared memory")
     if source.type.element != destination.type.element or source.type.bits not in _TYPE_BY_BITS:
@@ -69,7 +69,7 @@ def plan_transfer(source: Window, destination: Window) -> Transfer:
     if source.limits or destination.limits:
         raise Inexpressible("its length is set by a slice, not by the tensor's edge")
     tensor, tile = (source, destination) if source.scope == "global" else (destination, source)
-    integers = Integers()
+    integers = integers or Integers()
     _check_tensor(tensor, integers, stores=tensor is destination)
     paired = dict(zip(tile.long_dims, tensor.long_dims))
     if paired.get(len(tile.shape) - 1) != len(tensor.shape) - 1:

@@ -41,7 +41,7 @@ def split_off_whole_tiles(loop: Op, store: Op) -> tuple[Op, Op, Op] | None:
         return None
     hoist_uniform_loads(loop)
     whole = _test(loop, store, guard)
-    if whole is None or not Uniformity(kernel_of(loop)).is_uniform(whole):
+    if whole is None or not Uniformity(kernel_of(loop), [whole]).is_uniform(whole):
         return None
     branch = scf.IfOp(whole, has_else=True)
     ends = [scf.YieldOp([], ip=ir.InsertionPoint(block)) for block in blocks_of(branch)]

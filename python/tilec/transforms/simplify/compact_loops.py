@@ -117,7 +117,7 @@ def compact_loops(kernel: Op, target: Target) -> None:
         if (
             guards
             and _can_run_early(_tests(guards), loop, kernel)
-            and not any(map(Uniformity(kernel).diverges, guards))
+            and not any(map(Uniformity(kernel, [guard.condition for guard in guards]).diverges, guards))
         ):
             with ir.InsertionPoint(loop), guards[0].location:
                 _compact(loop, guards, kernel)

@@ -223,7 +223,8 @@ def trim_loops(kernel: Op, target: Target) -> None:
             continue
         if walk(kernel, "tile.placed", "tile.threads") or waits_for_others(kernel):
             return
-        if Uniformity(kernel).diverges(statements(blocks_of(loop)[-1])[-1]):
+        last = statements(blocks_of(loop)[-1])[-1]
+        if Uniformity(kernel, [last.condition]).diverges(last):
             continue
         with loop.location:
             counted = loop if loop.name == "scf.for" else (found := _breaking(loop)) and _count(loop, found, kernel)

@@ -77,9 +77,8 @@ def version_trips(kernel: Op, target: Target) -> None:
     """Gives the trips that need no mask a loop of their own, with no branch under its gemms."""
     loops = dict.fromkeys(map(holder_of, walk(kernel, WAIT_GROUP))) if is_enabled(kernel, "trip_versions") else ()
     found = {loop: branch for loop in loops if loop.name == "scf.for" and (branch := _branch_under_gemm(loop))}
-    # The warps of a warpgroup must run the very same instruction.
-    uniformity = Uniformity(kernel) if found else None
     for loop, branch in found.items():
-        if uniformity and not uniformity.diverges(branch):
+        # The warps of a warpgroup must run the very same instruction.
+        if not Uniformity(kernel, [branch.condition]).diverges(branch):
             with ir.InsertionPoint(loop), loop.location:
                 _version(loop, branch)
