@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 import signal
 import tempfile
@@ -37,6 +38,8 @@ _SKIPPED_PASSES = "SLPVectorizerPass,VectorCombinePass"
 # Most kernels for Hopper have these loads, so looking for them spares a run of ptxas.
 _CTA_LOADS, _CTA_LOADS_VERSION = re.compile(r"cp\.async\.bulk\.tensor\.\dd\.shared::cta\.global"), (8, 6)
 _ENTRY = re.compile(r"(?ms)(^\.reqntid (\d+)\n.*?^\{\n)(.*?)(?=^\.(?:visible|weak|entry|func)\b|\Z)")
+# ptxas touches tens of megabytes once. With huge pages that takes a third of the page faults.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216"}
 _BITS = {"rs": 16, "r": 32, "rd": 64}
 _REGISTER = re.compile(r"%(r[sd]?)\d+")
 _STORE = re.compile(r"(?m)^\t(st\.[\w.:]*\.[bus](8|16|32)\s+\[[^\]]*\], )(%\w+|\{[^}]*\});")
@@ -163,7 +166,9 @@ def _run_ptxas(
         source.write_text(ptx, encoding="utf-8")
         command = [str(ptxas), f"-arch={target.architecture}", "-v", "-lineinfo", *options.assembler_flags]
         command += [str(source), "-o", str(output)]
-        with Popen(command, stdout=DEVNULL, stderr=PIPE, text=True, errors="replace") as run:
+        with Popen(
+            command, env=_HUGE_PAGES | os.environ, stdout=DEVNULL, stderr=PIPE, text=True, errors="replace"
+        ) as run:
             try:
                 meanwhile()
                 _, log = run.communicate()
