@@ -21,8 +21,9 @@ def mla_decoding(
     K_rope: T.Tensor((batch, capacity, rope_dim), dtype)
     lengths: T.Tensor((batch,), T.int32)
     Out = T.empty((batch, heads, dim), dtype)
-    Parts = T.alloc_global((batch, heads, splits, dim), T.float32)
-    Lse = T.alloc_global((batch, heads, splits), T.float32)
+    if splits > 1:
+        Parts = T.alloc_global((batch, heads, splits, dim), T.float32)
+        Lse = T.alloc_global((batch, heads, splits), T.float32)
     # There are few heads and wide values, so warps divide the columns and pass the weights through shared memory.
     by_columns = T.GemmWarpPolicy.FullCol
 
@@ -53,9 +54,14 @@ def mla_decoding(
                 scores[i, j] = T.if_then_else(k * block_N + j < length, scores[i, j], -T.infinity(T.float32))
             softmax_step(scores, weights, row_max, row_sum, acc, scale)
             T.gemm(weights, KV_tile, acc, policy=by_columns)
-        store_split(acc, row_max, row_sum, scale, Parts, Lse, b, bx * block_H, block_H, split)
+        if splits > 1:
+            store_split(acc, row_max, row_sum, scale, Parts, Lse, b, bx * block_H, block_H, split)
+        else:
+            for i, d in T.Parallel(block_H, dim):
+                Out[b, bx * block_H + i, d] = acc[i, d] / row_sum[i]
 
-    merge_splits(Parts, Lse, Out)
+    if splits > 1:
+        merge_splits(Parts, Lse, Out)
     return Out
 
 

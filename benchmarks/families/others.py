@@ -86,6 +86,7 @@ def _products():
         None,
         4 * tokens * heads * dim * most,
         expected=example("attention_gathered").reference,
+        options={"block_N": 128},
         fill=lambda Q, KV, Chosen: Chosen.random_(rows),
     )
 

@@ -87,11 +87,11 @@ def _attempt(text: str, target: Target, options: Options, variant: Variant, stag
     try:
         return _compile(text, target, options, variant, stages), relied_on
     except CompileError:
-        # Allocation names this switch when it runs out of shared memory.
-        if "wide_conversions" not in relied_on:
+        # Allocation names the first when it runs out of shared memory. The second is chosen before all is known.
+        if not (tentative := relied_on & {"wide_conversions", "lead_role"}):
             raise
-        narrower = dataclasses.replace(options, disabled=options.disabled | {"wide_conversions"})
-        return _compile(text, target, narrower, variant, stages), relied_on
+        plainer = dataclasses.replace(options, disabled=options.disabled | tentative)
+        return _attempt(text, target, plainer, variant, stages)
     finally:
         switches_relied_on.reset(token)
 

@@ -22,6 +22,7 @@ SWITCHES = {
     "swapped_operands": "wgmma computing the transposed product, where a tile's rows do not come in 64s",
     "tcgen05": "accumulators that are fragments moving to tensor memory",
     "mma_role": "a warp of its own issuing the gemms into tensor memory",
+    "lead_role": "a warpgroup of its own doing a gemm that is too narrow to share, and the work on its result",
     "correction_role": "a warpgroup of its own rescaling an accumulator in tensor memory between a loop's gemms",
     "block_pairs": "two blocks doing each gemm into tensor memory together",
     "shared_reuse": "shared buffers with disjoint lifetimes sharing storage",

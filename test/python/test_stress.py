@@ -120,6 +120,9 @@ _PHRASINGS = [
     *(("gemm", edit, (4096, 4096, 512, 128, 128, 64, 128)) for edit in ("plain", "empty tiles", "rows in a fragment")),
     *(("attention", edit, (4, 16, 1024, 128, True)) for edit in ("weights in the exp", "continue", "pages")),
     *(("gemm", "plain", sizes) for sizes in ((512, 512, 16384), (2304, 4096, 4096))),
+    # Short last parts, spare tiles with and without a split, and a transposed product.
+    *(("gemm", "plain", sizes) for sizes in ((1408, 1728, 11648), (3344, 2944, 1208), (4100, 4104, 4104))),
+    ("gemm", "plain", (1976, 1592, 3736, 200, 128)),
     ("grouped", "plain", (_GROUPS, 2048, 512)),
     ("decode", "rows gathered", ([700, 100] * 24, 8, 128)),
 ]
@@ -133,6 +136,12 @@ def test_an_edited_kernel_always_gives_the_same(family, edit, sizes, launches):
     expected = phrasing.expected(*(each.cuda() for each in inputs)).cpu()
     result = stress(tilec.compile(phrasing.program, out_idx=-1), inputs, launches)
     assert_close(result, expected, through=torch.bfloat16 if expected.dim() == 4 else None)
+
+
+@pytest.mark.stress
+def test_a_lead_always_gives_the_same(launches, monkeypatch):
+    sizes = {"lengths": (768, 500) * 22, "heads": 64, "block_H": 64, "threads": 256}
+    assert stress_example("mla_decoding", launches, monkeypatch, sizes)
 
 
 def ring(blocks, steps, stages, filling, use):

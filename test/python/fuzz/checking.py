@@ -49,6 +49,7 @@ _TRACES = {
     "multicast": r"multicast::cluster",
     "a split loop": r"'parts arrived'",
     "turns": r"bar\.arrive",
+    "a lead": r"\.handed'",
     "teams": r"'teams'",
     "a correction role": r"\.passed'",
     "accesses of 32 bytes": r"global\S*\.(v8|v4\.\w64)",

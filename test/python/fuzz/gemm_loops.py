@@ -103,6 +103,7 @@ class _Grid(Script):
 
     def chain(self):
         weights = self.pick(("weights", "weights", "weights", "shared_weights"))
+        weights = "shared_weights" if (self.threads, self.rows, self.columns) == (256, 64, 128) else weights
         texts = [
             "T.copy(Keys[k * depth : (k + 1) * depth, :], keys)",
             "T.gemm(q, keys, scores, transpose_B=True, clear_accum=True)",
@@ -150,8 +151,8 @@ class _Waves(_Grid):
         self.tensor("Own", "(8, M, K)", "float16")
 
     def shapes(self):
-        self.is_chain = self.choose("form", (*["product"] * 7, "chain")) == "chain"
-        self.threads, self.rows, self.columns = self.pick(_HOPPER_TILES)
+        self.is_chain = self.choose("form", ("product", "product", "product", "chain")) == "chain"
+        self.threads, self.rows, self.columns = self.pick(_HOPPER_TILES + ((256, 64, 128),) * 6 * self.is_chain)
         self.step, self.is_static = self.pick((16, 32)), self.chance(0.7)
         return {
             "M": self.rows * self.pick((1, 2, 3, 5)) - self.pick((0, 0, 8, 21)),

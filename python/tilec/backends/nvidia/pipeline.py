@@ -74,6 +74,7 @@ from .budget_registers import budget_registers
 from .foreign.compile_calls import compile_calls
 from .foreign.lower_asm import lower_asm
 from .foreign.lower_calls import lower_calls
+from .gemm.assign_lead import assign_lead, pick_lead_gemms
 from .gemm.lower_gemms import lower_gemms
 from .gemm.peek_rings import peek_rings
 from .gemm.settle_gemms import settle_gemms
@@ -130,6 +131,7 @@ PASSES = (
     split_buffers,
     split_k,
     stage_addends,
+    pick_lead_gemms,
     # Select instructions.
     prepare_tmem,
     transpose_operands,
@@ -151,6 +153,7 @@ PASSES = (
     deepen_stages,
     assign_roles,
     plan_work,
+    assign_lead,
     pair_gemms,
     move_operands,
     stage_stores,

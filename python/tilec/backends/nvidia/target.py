@@ -81,6 +81,7 @@ class NvidiaTarget(Target):
         "lane_exchanges",
         "tile_ping_pong",
         "correction_role",
+        "lead_role",
         "loop_rotation",
         "reordering",
         "hoisting",
@@ -171,7 +172,7 @@ class NvidiaTarget(Target):
 
     def may_gain_without(self, switch: str, binary: Binary) -> bool:
         spilled = max(each.spilled_bytes for each in binary.resources.values())
-        if switch in ("tile_ping_pong", "correction_role", "delegated_loads"):
+        if switch in ("lane_exchanges", "tile_ping_pong", "correction_role", "delegated_loads"):
             return spilled > 0
         is_serial = any(each.serializes_gemms for each in binary.resources.values())
         return spilled > _BEARABLE_SPILLS or (is_serial and switch != "hoisting")

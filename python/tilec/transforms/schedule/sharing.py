@@ -10,7 +10,7 @@ from tilec.ir.structure import Op, enclosing
 
 from .graph import Declined, Graph, describe
 from .plan import THREADS, Agent, Schedule, engine_making
-from .slices import Slices
+from .slices import Slices, stands_in
 
 
 class Refusal(Exception):
@@ -71,7 +71,7 @@ class Sharing:
         for role in schedule.roles[1:]:
             own = [node.op for node, name in schedule.assigned.items() if name == role.name]
             try:
-                needed = slices.needed_by(own, role.threads == schedule.roles[0].threads)
+                needed = slices.needed_by(own, stands_in(role, own, schedule.roles))
             except Declined as reason:
                 raise Unsupported(own[0], f"role '{role.name}' cannot run its statements: {reason}") from None
             for op in needed.difference(own):

@@ -10,6 +10,7 @@ from tilec.analysis.effects import Access, accesses_in, by_root, repeatable_wait
 from tilec.analysis.regions import may_come_before
 from tilec.analysis.uniformity import terminator_of
 from tilec.ir.effects import is_pure
+from tilec.ir.schedules import Role
 from tilec.ir.structure import Op, ancestors, blocks_of, captured_by, clone, home_of, is_inside, ops_of, walk
 from tilec.ir.windows import root_of, scope_of
 
@@ -31,7 +32,7 @@ class Slices:
     def needed_by(self, ops: Iterable[Op], all_threads: bool = False) -> set[Op]:
         """`ops`, and the ops on which they depend. A branch or loop round one of them comes without its body.
 
-        Only a role with `all_threads`, as many as the program has, can compute what differs between them.
+        Only with `all_threads`, as for a role that `stands_in`, may they depend on what differs between threads.
         """
         given = set(ops)
         awaits = [wait for wait in self._awaits if any(may_come_before(wait, op) for op in given)]
@@ -85,6 +86,11 @@ class Slices:
         """The reads of shared and global memory among what `needed_by` found."""
         leaves = (op for op in needed if not op.name.startswith("scf.") and op.name not in _WITHOUT_DATA)
         return [a for op in leaves if not is_pure(op) for a in accesses_in(op, "shared", "global") if a.reads]
+
+
+def stands_in(role: Role, own: Iterable[Op], roles: list[Role]) -> bool:
+    """Whether each of a role's threads does what the program's thread of its number would, as those of a gemm do."""
+    return role.threads == roles[0].threads or (role.threads > 1 and any(op.name == "tile.gemm" for op in own))
 
 
 def check_independent(ops: list[Op], graph: Graph) -> None:

@@ -99,11 +99,11 @@ def _sum_of(reduce: Op, plan: Reduction) -> _Sum | None:
     return _Sum(reduce, exchange, summed[0].op, summed[0].buffer) if is_own and is_whole else None
 
 
-def _fragments_of_shares(found: _Sum, loop: Op, may_scale: bool) -> list[Op] | None:
+def _fragments_of_shares(found: _Sum, loop: Op, may_scale: bool, warp_size: int) -> list[Op] | None:
     """The fragments in which each lane would hold a share, if the loop never needs their totals."""
     start, accesses = root_of(found.result), by_root(accesses_in(loop, "fragment"))
     table = layout_of(start).table
-    if (flow := _flow(start, accesses)) is None or (table == HOLE).any() or len(table) != current_threads(loop).stop:
+    if (flow := _flow(start, accesses)) is None or (table == HOLE).any() or len(table) % warp_size:
         return None
     roots, shares, steps = flow
     if not all(_is_linear(op, shares, may_scale) for op in steps):
@@ -187,7 +187,7 @@ def defer_sums(kernel: Op, target: Target) -> None:
         layout = layout_of(source.root).reshape(source.shape)
         plan = plan_reduction(layout, reduce.axis.value, current_threads(reduce), target.warp_size)
         found = _sum_of(reduce, plan) if plan.lane_masks else None
-        roots = found and _fragments_of_shares(found, loop, bool(get_attr(kernel, "fast_math")))
+        roots = found and _fragments_of_shares(found, loop, bool(get_attr(kernel, "fast_math")), target.warp_size)
         # Where two sums meet, one is the other's factor, and must be whole.
         if found and roots and holding_shares.isdisjoint(roots):
             seen_outside = [root for root in roots if not all(is_inside(op, loop) for op in users(root.result))]

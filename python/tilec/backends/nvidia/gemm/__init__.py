@@ -9,7 +9,7 @@ from tilec.analysis.gemms import GemmImplementation
 from .mma import Mma
 from .mma_sm70 import VoltaMma
 from .tcgen05 import Tcgen05
-from .wgmma import Wgmma
+from .wgmma import LeadWgmma, Wgmma
 
 
 @functools.cache
@@ -19,4 +19,4 @@ def implementations(name: str, capability: int) -> tuple[GemmImplementation, ...
         return (VoltaMma(),)
     if 100 <= capability < 120:
         return (Tcgen05(takes_integers=name in ("sm_100a", "sm_110a")), Mma(capability))
-    return (Wgmma(), Mma(capability)) if name == "sm_90a" else (Mma(capability),)
+    return (Wgmma(), LeadWgmma(), Mma(capability)) if name == "sm_90a" else (Mma(capability),)

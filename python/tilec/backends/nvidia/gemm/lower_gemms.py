@@ -43,7 +43,8 @@ def lower_gemms(kernel: Op, target: Target) -> None:
     for op in (op for op in walk(kernel, "tile.call") if "by_engine" in op.attributes):
         with ir.InsertionPoint(op), op.location:
             pin(made_from_old_result(op))
-    for op in walk(kernel, "tile.gemm", "tile.gemm_wait"):
+    # How one gemm is lowered may depend on the others, so all stay until the end.
+    for op in (ops := walk(kernel, "tile.gemm", "tile.gemm_wait")):
         with ir.InsertionPoint(op), op.location:
             if op.name == "tile.gemm_wait":
                 _lower_wait(op, late.get(op), earlier.get(op))
@@ -54,4 +55,5 @@ def lower_gemms(kernel: Op, target: Target) -> None:
                 implementation.lower(Gemm.of(op))
             else:
                 raise PassError(op, "'tile.gemm' has no instruction; run --tile-select-gemms first")
+    for op in ops:
         op.erase()

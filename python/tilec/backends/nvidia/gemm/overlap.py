@@ -61,7 +61,7 @@ def results_of_overlapped_work(wait: Op) -> list[ir.Value]:
 def made_from_old_result(gemm: Op) -> list[ir.Value]:
     """The fragments that LLVM might compute after a gemm, also one in C++, from copies of what that overwrites."""
     if gemm.name == "tile.gemm":
-        overwritten = [gemm.c] if get_attr(gemm, "instruction") == "wgmma" else []
+        overwritten = [gemm.c] if get_attr(gemm, "instruction", "").startswith("wgmma") else []
     else:
         overwritten = [root_of(each).result for each in gemm.writes]
     readers = (

@@ -74,6 +74,8 @@ def _suits_transposing(gemm: Gemm) -> bool:
 
 def _oriented(gemm: Gemm) -> Gemm:
     """The gemm that the instructions do. They need rows in 64s but columns only in 8s, so it may be the transpose."""
+    if get_attr(gemm.op, "instruction") == LeadWgmma.name:
+        return dataclasses.replace(gemm, threads=gemm.threads[: ptx.WARPGROUP])
     if _tiling(gemm) is not None or gemm.a.in_registers or gemm.b.in_registers or gemm.is_sparse:
         return gemm
     if get_attr(gemm.op, "instruction") != Wgmma.name and not _suits_transposing(gemm):
@@ -83,7 +85,10 @@ def _oriented(gemm: Gemm) -> Gemm:
 
 def _instruction_columns(gemm: Gemm, tiling: Tiling) -> int:
     integer = gemm.c.type.element == "i32"
-    return max(n for n in range(8, 257, 8) if tiling.columns % n == 0 and not (integer and n > 24 and n % 16))
+    # Beside a lead and a producer, a thread starts with too few registers for the widest.
+    gemms = walk(kernel_of(gemm.op), "tile.gemm")
+    most = 128 if any(get_attr(op, "instruction") == LeadWgmma.name for op in gemms) else 256
+    return max(n for n in range(8, most + 1, 8) if tiling.columns % n == 0 and not (integer and n > 24 and n % 16))
 
 
 class Wgmma(GemmImplementation):
@@ -129,7 +134,7 @@ class Wgmma(GemmImplementation):
     def fragment_layouts(self, gemm: Gemm) -> dict[str, TileLayout]:
         tiling = _tiling(done := _oriented(gemm))
         assert tiling is not None
-        layouts = {"c": tiling.accumulator(done) if done is gemm else tiling.accumulator(done).transposed()}
+        layouts = {"c": tiling.accumulator(done) if done.a is gemm.a else tiling.accumulator(done).transposed()}
         if gemm.a.in_registers:
             layouts["a"] = tiling.a_operand(gemm, _K_BYTES * 8 // gemm.a.bits, gemm.a.bits)
         return layouts
@@ -203,6 +208,13 @@ class Wgmma(GemmImplementation):
             # ptxas 12.9 writes the registers of the metadata again while the instructions still read them, and would
             # move such a write above the wait. It moves nothing across a `pmevent`.
             nvvm.pmevent(event_id=0)
+
+
+class LeadWgmma(Wgmma):
+    """Done by the first warpgroup alone, which `tile-nvvm-assign-lead` then makes a role."""
+
+    name = "wgmma.lead"
+    is_variant = True
 
 
 def _hold_metadata(gemm: Gemm, tiling: Tiling, first_row: s.Int) -> ir.Value:

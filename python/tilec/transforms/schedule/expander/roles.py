@@ -13,7 +13,7 @@ from tilec.ir.schedules import PLACE, PRODUCER, Role, place_of
 from tilec.ir.structure import Op, after, at_end, body_of, enclosing, move_into, statements, users, walk
 from tilec.target import Target
 from tilec.transforms.schedule.occupancy import added_threads, thread_ranges
-from tilec.transforms.schedule.slices import COMMON_OPS, Slices, clone_slice
+from tilec.transforms.schedule.slices import COMMON_OPS, Slices, clone_slice, stands_in
 
 
 def _range(threads: range, registers: int | None) -> ir.Block:
@@ -62,7 +62,7 @@ def split_roles(kernel: Op, roles: list[Role], target: Target) -> None:
     program = [op for op in statements(top) if op.name not in COMMON_OPS]
     placed = [(op, place_of(op).role) for op in walk(kernel) if PLACE in op.attributes]
     own = {role.name: {op for op, name in placed if name == role.name} for role in roles[1:]}
-    needed = {role.name: slices.needed_by(own[role.name], role.threads == roles[0].threads) for role in roles[1:]}
+    needed = {role.name: slices.needed_by(own[role.name], stands_in(role, own[role.name], roles)) for role in roles[1:]}
     end = roles[0].threads + added_threads(roles, target)
     set_attr(kernel, "threads", end)
     with at_end(top):

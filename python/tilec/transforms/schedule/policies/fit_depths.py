@@ -54,7 +54,7 @@ def _deepen(kernel: Op, blocks: int, target: Target) -> None:
             in_loops |= {root} if loop else set()
     gemms = [op for op in walk(kernel, "tile.gemm") if pipelined_loop_round(op)]
     for_each_tile = {access.root for op in gemms for access in accesses_in(op, "shared")} - in_loops
-    asked = fitting = {root: get_attr(root, "versions") for root in useful}
+    asked = fitting = {root: get_attr(root, "versions", 1) for root in useful}
     for depth in range(2, max(useful.values(), default=0) + 1):
         _set_depths(deeper := {root: max(asked[root], min(depth, useful[root])) for root in useful})
         ahead = blocks * sum(bytes_of(root) for root in useful if useful[root] > 1)

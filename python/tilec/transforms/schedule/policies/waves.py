@@ -68,6 +68,8 @@ class Waves:
         ending = max(own, tails) if each.split else 0
         streaming = min(self.tensor_bytes, math.prod(each.extents) * self.loaded) / _MEMORY_RATE
         adding = 0 if parts == 1 else self.sums + _HANDSHAKE / 3 if parts == 2 else self.sums * parts
+        # Tails in a row wait for the counter of tiles, and seldom end just in time.
+        adding += _HANDSHAKE * (each.split * parts > self.width)
         busy = max(each.whole // self.width * self.trips * trip + ending, streaming + self.leaving * (parts > 1))
         return busy + adding + LEAST_SHARING_GAIN * (each.axis is not None)
 
