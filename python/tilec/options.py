@@ -33,7 +33,7 @@ SWITCHES = {
     "split_k": "the tiles of a last, partial wave sharing their loops over K with idle multiprocessors",
     "tile_ping_pong": "two teams of consumers taking alternate tiles, so that one's gemms hide the other's epilogue",
     "rasterization": "blocks that share operands starting together, where the program gives no order",
-    "staged_loads": "scales beside a loop's gemms, and a residual after them, arriving in shared memory with the tiles",
+    "staged_loads": "scales, tiles that a loop widens, and a residual after it arriving in shared memory by TMA",
     "operand_transposition": "an operand being transposed in shared memory, so that a gemm reads it along K",
     "unrolled_transposition": "a transposition of bytes being unrolled, with all its addresses made from two",
     "spread_transposition": "three warps transposing a gemm's operand, rather than two",

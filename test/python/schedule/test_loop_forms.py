@@ -226,3 +226,27 @@ def test_a_scale_is_picked_by_a_table():
     groups = torch.tensor([7, 0, 5, 2]).int()
     run(tilec.compile(program, target="sm_90a"), A, scales, groups, C)
     assert_equal(C, sum(a @ a.T * scales[:, g, None] for a, g in zip(A.float().split(SIDE, 1), groups)))
+
+
+@pytest.mark.parametrize("form", ["widened", "in vectors"])
+def test_a_producer_loads_a_tile_that_is(form):
+    stored = "float8_e4m3fn" if form == "widened" else "float16"
+
+    @T.prim_func
+    def program(X: T.Tensor((150, SIDE), stored), Rows: T.Tensor((192,), "int32"), Y: T.Tensor((SIDE, SIDE))):
+        with T.Kernel(1, threads=128):
+            x, sums = T.alloc_shared((SIDE, SIDE), "float16"), T.alloc_fragment((SIDE, SIDE), "float32")
+            T.clear(sums)
+            for k in T.Pipelined(3, num_stages=2):
+                if form == "widened":
+                    T.copy(X[k * SIDE, 0], x)
+                else:
+                    for i, j in T.Parallel(SIDE, 8):
+                        for v in T.vectorized(8):
+                            x[i, j * 8 + v] = X[Rows[k * SIDE + i], j * 8 + v]
+                T.gemm(x, x, sums, transpose_A=True)
+            T.copy(sums, Y)
+
+    kernel, X = tilec.compile(program, out_idx=2, target="sm_90a"), small(150, SIDE).float()
+    assert kernel.binary.launches[0].threads == 256
+    assert_equal(run(kernel, X.to(getattr(torch, stored)), torch.randperm(192).int()), X.T @ X)

@@ -47,6 +47,7 @@ from tilec.transforms.select.expand_copies import expand_copies
 from tilec.transforms.select.select_copies import select_copies
 from tilec.transforms.select.select_gemms import select_gemms
 from tilec.transforms.select.stage_addends import stage_addends
+from tilec.transforms.select.stage_conversions import stage_conversions
 from tilec.transforms.select.stage_loads import stage_loads
 from tilec.transforms.select.stage_stores import stage_stores
 from tilec.transforms.select.start_bulk_stores import start_bulk_stores
@@ -60,6 +61,7 @@ from tilec.transforms.simplify.fold_comparisons import fold_comparisons
 from tilec.transforms.simplify.forward_indices import forward_indices
 from tilec.transforms.simplify.fuse_clears import fuse_clears
 from tilec.transforms.simplify.mask_loads import mask_loads
+from tilec.transforms.simplify.merge_vector_loops import merge_vector_loops
 from tilec.transforms.simplify.narrow_threads import narrow_threads
 from tilec.transforms.simplify.raise_copies import raise_copies
 from tilec.transforms.simplify.simplify_division import simplify_division
@@ -122,12 +124,14 @@ PASSES = (
     forward_indices,
     trim_loops,
     compact_loops,
+    merge_vector_loops,
     split_fills,
     fuse_clears,
     mask_loads,
     drop_guards,
     raise_copies,
     stage_loads,
+    stage_conversions,
     split_buffers,
     split_k,
     stage_addends,
