@@ -250,3 +250,23 @@ def test_a_producer_loads_a_tile_that_is(form):
     kernel, X = tilec.compile(program, out_idx=2, target="sm_90a"), small(150, SIDE).float()
     assert kernel.binary.launches[0].threads == 256
     assert_equal(run(kernel, X.to(getattr(torch, stored)), torch.randperm(192).int()), X.T @ X)
+
+
+@pytest.mark.parametrize(("tiles", "remarked"), [(2048, True), (256, False)])
+def test_a_loop_that_deals_out_many_tiles_is_told_of_multicast(tiles, remarked):
+    @T.prim_func
+    def program(A: T.Tensor((8192, 4096), T.float16), C: T.Tensor((8192, 8192), T.float16)):
+        with T.Kernel(132, threads=256) as block:
+            a, b = T.alloc_shared((128, SIDE), T.float16), T.alloc_shared((256, SIDE), T.float16)
+            acc = T.alloc_fragment((128, 256), T.float32)
+            for tile in T.serial(block, tiles, 132):
+                T.clear(acc)
+                for k in T.Pipelined(64, num_stages=3):
+                    T.copy(A[tile // 32 * 128, k * SIDE], a)
+                    T.copy(A[tile % 32 * 256, k * SIDE], b)
+                    T.gemm(a, b, acc, transpose_B=True)
+                T.copy(acc, C[tile // 32 * 128, tile % 32 * 256])
+
+    notes, remarks = proposed_schedule(program)
+    assert notes.count("loaded ahead by a producer") == 2
+    assert any("launch a block for each" in remark for remark in remarks) == remarked

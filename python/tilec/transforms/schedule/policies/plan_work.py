@@ -18,6 +18,7 @@ from collections.abc import Collection
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import tile
+from tilec.analysis.effects import accesses_in
 from tilec.analysis.footprint import bytes_without_reuse, registers_needed
 from tilec.analysis.gemms import choose_implementation
 from tilec.analysis.integers import Integers
@@ -26,6 +27,7 @@ from tilec.ir import control
 from tilec.ir.attributes import copy_attrs, enum_attr, get_attr, set_attr
 from tilec.ir.diagnostics import remark
 from tilec.ir.effects import COLLECTIVE_OPS
+from tilec.ir.scalars import known
 from tilec.ir.structure import Op, at_end, body_of, captured_by, enclosing, move_into, statements, walk
 from tilec.ir.windows import root_of, window_of
 from tilec.target import Target
@@ -204,9 +206,13 @@ class _Planner:
     def multicast(self, fast_axis: int) -> tuple[int, list[Op]] | None:
         """The axis along which neighbours share the most bytes, and the copies of those."""
         fewest, tiles, copies = self.fewest_to_pair(self._copies()), self.tiles, self._copies()
-        if fewest is None or not self.has_at_least(fewest) or not is_enabled(self.kernel, "multicast"):
+        loops = dict.fromkeys(loop for op in copies if (loop := pipelined_loop_round(op)))
+        if fewest is None or not is_enabled(self.kernel, "multicast"):
             return None
-        if not any(map(self._is_much_loading, {loop for op in copies if (loop := pipelined_loop_round(op))})):
+        if not self.has_at_least(fewest):
+            self._remark_on_own_tiles(loops, fewest)
+            return None
+        if not any(map(self._is_much_loading, loops)):
             return None
         controls, options, reasons = tiles.controls_round(self.produced), {}, {}
         for axis, extent in sorted(enumerate(tiles.extents), key=lambda each: each[0] != fast_axis):
@@ -238,6 +244,18 @@ class _Planner:
             if best is not None and self.has_at_least(self.fewest_to_pair(options[best]) or 0)
             else None
         )
+
+    def _remark_on_own_tiles(self, loops: Collection[Op], fewest: int) -> None:
+        """Where the tiles would be many enough to pair, if the program did not go through them itself."""
+        for loop in loops:
+            outer = enclosing(loop, "scf.for")
+            if outer is None or not isinstance(step := known(outer.step), int) or not walk(loop, "tile.gemm"):
+                continue
+            span = Integers().bounds(outer.upperBound).high - Integers().bounds(outer.lowerBound).low
+            stores = any(each.writes for each in accesses_in(outer, "global"))
+            if stores and self.has_at_least(math.ceil(fewest * step / max(span, 1))) and self._is_much_loading(loop):
+                remark(outer, "no two blocks share their loads: this loop deals out the tiles; launch a block for each")
+                return
 
     def _can_halve(self, copy: Op) -> bool:
         source = window_of(copy.source)
