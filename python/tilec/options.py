@@ -80,6 +80,7 @@ SWITCHES = {
     "folded_sums": "a thread combining its terms of a reduction as they arise, where they would fill many registers",
     "reused_grid_counter": "the blocks clearing the counter of `T.sync_grid` themselves, in place of a further launch",
     "hoisting": "LLVM moving invariant arithmetic out of loops, which costs registers",
+    "second_block": "two blocks with producers on each multiprocessor, where their registers seem to fit",
     "register_budgets": "moving registers from producer to consumer warps",
 }
 

@@ -133,15 +133,17 @@ def test_untimed_trips_count_the_gemms_that_they_run():
 
 
 @FULL
-def test_attention_is_sampled_with_its_gemms_in_flight():
+@pytest.mark.parametrize("more_registers", [0, 8])
+def test_attention_is_sampled_with_its_gemms_in_flight(more_registers, monkeypatch):
+    monkeypatch.setattr(recording_module, "_MORE_REGISTERS", (more_registers,))
     Q, K, V = random((1, 128, 1, 64), "bfloat16"), *random((2, 1, 32 * 19, 1, 64), "bfloat16")
     kernel = tilec.compile(attention.get_tir(Q, K, V, True, block_N=32), target="sm_90a")
     result, (launch,) = simulated(kernel, Q, K, V, every=2)
     assert_equal(result, kernel.simulate(Q, K, V))
     assert multiplications(launch) == 2 * 128 * 64 * 32 * 19
-    # A producer with few registers times all of its trips.
+    # A producer that is short of registers times all of its trips.
     sampled = [track for track in launch.tracks if any(span.activity.kind == "untimed" for span in track.spans())]
-    assert [track.recorder.role for track in sampled] == ["consumers"] * 2
+    assert [track.recorder.role for track in sampled] == ["consumers"] * 2 + ["producer"] * (not more_registers)
     assert "their turn at the matrix unit" in [each.text for each in launch.shares["consumers"]]
 
 

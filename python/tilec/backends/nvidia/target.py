@@ -86,6 +86,7 @@ class NvidiaTarget(Target):
         "reordering",
         "hoisting",
         "delegated_loads",
+        "second_block",
     )
     # Whether TMA has formats for 4-bit elements.
     moves_nibbles = False
@@ -213,7 +214,7 @@ class BlackwellTarget(NvidiaTarget):
     def may_gain_without(self, switch: str, binary: Binary) -> bool:
         # The few registers of the role that issues the gemms may not hold all their descriptors.
         spills = any(each.spilled_bytes for each in binary.resources.values())
-        return (spills and switch == "hoisting") or super().may_gain_without(switch, binary)
+        return (spills and switch in ("hoisting", "second_block")) or super().may_gain_without(switch, binary)
 
     @property
     def adds_float_pairs(self) -> bool:

@@ -15,6 +15,7 @@ from tilec.ir.attributes import get_attr
 from tilec.ir.schedules import Role, roles_of
 from tilec.ir.structure import Op, walk
 from tilec.target import Target
+from tilec.transforms.passes import is_enabled
 
 _RESERVED_PER_BLOCK = 1024
 # Consumers that need more registers than this get all that the producer can spare.
@@ -82,6 +83,7 @@ def resident_blocks(kernel: Op, target: Target) -> int:
     halves = target.role_registers(users, added, 2, None, _MOVER_REGISTERS[-1] * _has_movers(roles))
     two_fit = (
         halves is not None
+        and is_enabled(kernel, "second_block")
         and registers_needed(kernel) <= halves[0]
         and bytes_without_reuse(kernel) <= shared_bytes_for_each(2, target)
     )

@@ -15,7 +15,7 @@ from tilec.ir.diagnostics import remark
 from tilec.ir.schedules import place_of, roles_of, set_roles
 from tilec.ir.structure import Op, walk
 from tilec.target import Target
-from tilec.transforms.passes import is_enabled, kernel_pass
+from tilec.transforms.passes import is_enabled, kernel_pass, rely_on
 from tilec.transforms.schedule.occupancy import (
     bytes_for_all_teams,
     resident_blocks,
@@ -80,6 +80,8 @@ def fit_depths(kernel: Op, target: Target) -> None:
     blocks = resident_blocks(kernel, target)
     if asked and blocks < asked:
         remark(kernel, f"the registers allow {blocks} of the {asked} blocks asked for on each multiprocessor")
+    if blocks > 1 and not asked:
+        rely_on("second_block")
     set_attr(kernel, "min_blocks_per_sm", blocks)
     if (budgets := role_budgets(kernel, blocks, target)) and is_enabled(kernel, "register_budgets"):
         set_roles(kernel, [role._replace(registers=budgets[role is not roles[0]]) for role in roles])
