@@ -87,6 +87,17 @@ func.func @register_budgets() {
   return
 }
 
+// CHECK-LABEL: @nobody_gives_up_registers(
+// CHECK-NOT: nvvm.setmaxregister
+func.func @nobody_gives_up_registers() {
+  %c1 = arith.constant 1 : i32
+  tile.kernel "nobody_gives_up_registers" grid(%c1) threads 384 {
+    tile.threads 0 to 256 attributes {registers = 232} {
+    }
+  }
+  return
+}
+
 // CHECK-LABEL: @a_producer_s_warp_waits_for_its_elected_lane(
 func.func @a_producer_s_warp_waits_for_its_elected_lane(%parity: i32) {
   %c0 = arith.constant 0 : i32

@@ -270,3 +270,22 @@ def test_a_loop_that_deals_out_many_tiles_is_told_of_multicast(tiles, remarked):
     notes, remarks = proposed_schedule(program)
     assert notes.count("loaded ahead by a producer") == 2
     assert any("launch a block for each" in remark for remark in remarks) == remarked
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
+def test_a_producer_whose_loop_proves_empty_holds_nobody_up(target):
+    @T.prim_func
+    def program(A: T.Tensor((128, 48), T.float16), C: T.Tensor((128, SIDE), T.float16)):
+        with T.Kernel(1, 2, threads=256) as (by, bx):
+            a, b = T.alloc_shared((128, 16), T.float16), T.alloc_shared((32, 16), T.float16)
+            acc = T.alloc_fragment((128, 32), T.float32)
+            T.fill(acc, 3)
+            for k in T.Pipelined(by // 2 * 3, num_stages=3):
+                T.copy(A[bx * 32, k * 16], b)
+                T.copy(A[0, k * 16], a)
+                T.gemm(a, b, acc, transpose_B=True)
+            T.copy(acc, C[0, bx * 32], disable_tma=True)
+
+    C = poisoned((128, SIDE), "float16")
+    run(tilec.compile(program, target=target), small(128, 48), C)
+    assert_equal(C, torch.full_like(C, 3))

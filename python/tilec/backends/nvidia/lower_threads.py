@@ -23,7 +23,7 @@ from tilec.transforms.passes import is_enabled, kernel_pass
 
 from . import ptx
 from .ptx import WARP
-from .registers import set_registers
+from .registers import drop_overdrawn_budgets, set_registers
 
 _NAMED_BARRIERS = 16
 _NUMBERED_BARRIER = re.compile(r"\bbar(?:rier)?\.[\w.]+(?: +|\(i32 (?:noundef )?)(\d+)")
@@ -175,6 +175,7 @@ def lower_threads(kernel: Op, target: Target) -> None:
     """Lowers thread ranges, barriers and the order between launches."""
     threads = _Threads(kernel)
     _drop_launch_order(kernel, target)
+    drop_overdrawn_budgets(kernel)
     for name in ("barrier", "block_count", "launch_next", "await_previous", "elected"):
         for op in walk(kernel, f"tile.{name}"):
             with ir.InsertionPoint(op), op.location:
