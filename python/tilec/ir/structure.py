@@ -147,6 +147,13 @@ def move_into(block: ir.Block, ops: Iterable[Op]) -> None:
             block.append(op)
 
 
+def inline(guard: Op) -> None:
+    """Replaces a branch by the statements of its first side."""
+    for op in statements(body_of(guard)):
+        op.move_before(guard)
+    guard.erase()
+
+
 def replace(op: Op, values: Iterable[ir.Value] = ()) -> None:
     for result, value in zip(op.results, values, strict=True):
         result.replace_all_uses_with(value)

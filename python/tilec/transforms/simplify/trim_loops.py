@@ -26,6 +26,7 @@ from tilec.ir.structure import (
     definer,
     holder_of,
     home_of,
+    inline,
     is_inside,
     move_into,
     statements,
@@ -208,9 +209,7 @@ def _trim_by_guard(loop: Op) -> bool:
     hoist_uniform_loads(loop)
     if [term for term in dict.fromkeys(_terms(guard.condition)) if not _trim(loop, term)]:
         return False
-    for op in statements(body_of(guard)):
-        op.move_before(guard)
-    guard.erase()
+    inline(guard)
     return True
 
 

@@ -12,7 +12,7 @@ from tilec.analysis.effects import is_pure
 from tilec.analysis.equality import are_equal
 from tilec.analysis.evaluation import static_range
 from tilec.ir import control
-from tilec.ir.structure import Op, blocks_of, body_of, move_into, statements, walk
+from tilec.ir.structure import Op, blocks_of, body_of, inline, move_into, statements, walk
 from tilec.target import Target
 from tilec.transforms.builders.hoisting import hoist_uniform_loads, hoisted, sources_in
 from tilec.transforms.passes import is_enabled, kernel_pass
@@ -37,9 +37,7 @@ def _unswitch(loop: Op) -> bool:
     with ir.InsertionPoint(loop), guards[0].location, control.when(hoisted(condition, loop, {})):
         move_into(ir.InsertionPoint.current.block, [loop])
     for guard in guards:
-        for op in statements(body_of(guard)):
-            op.move_before(guard)
-        guard.erase()
+        inline(guard)
     return True
 
 
