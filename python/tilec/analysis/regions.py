@@ -8,7 +8,7 @@ from __future__ import annotations
 import enum
 import functools
 import itertools
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
 from tilec._mlir import ir
@@ -71,7 +71,8 @@ class Regions:
         """Where `earlier` may have touched what `later` does: in a statement before it, or in an earlier trip."""
         if (earlier, later) not in self._meetings:
             found = Meeting.NEVER
-            for carrier in _carriers(earlier.op, later.op) if earlier.shares_storage(later) else ():
+            carriers = _carriers(earlier.op, later.op, lambda branch: self.uniformity.diverges(branch))
+            for carrier in carriers if earlier.shares_storage(later) else ():
                 found = max(found, self._meeting(earlier, later, carrier))
                 if found == Meeting.ANYWHERE:
                     break
@@ -251,11 +252,11 @@ class Regions:
         return Meeting.IN_PLACE if is_in_place and equations else Meeting.ANYWHERE
 
 
-def _carriers(earlier: Op, later: Op) -> Iterator[Op | None]:
+def _carriers(earlier: Op, later: Op, may_diverge: Callable[[Op], bool] = lambda _: True) -> Iterator[Op | None]:
     """The loops whose trips may part two ops, and None if one trip of each can hold both, in this order."""
     first, second = (enclosing(op, "tile.parallel") or op for op in (earlier, later))
     outer = [op for op in ancestors(first) if is_inside(second, op)]
-    if first != second and _may_precede(first, second, outer[0]):
+    if first != second and _may_precede(first, second, outer[0], may_diverge):
         yield None
     # The tiles of a persistent block were blocks of their own, which nothing orders.
     yield from (op for op in outer if op.name in _LOOPS and PERSISTENT not in op.attributes)
@@ -266,7 +267,7 @@ def may_come_before(earlier: Op, later: Op) -> bool:
     return any(True for _ in _carriers(earlier, later))
 
 
-def _may_precede(first: Op, second: Op, outer: Op) -> bool:
+def _may_precede(first: Op, second: Op, outer: Op, may_diverge: Callable[[Op], bool]) -> bool:
     """Whether `first` can run before `second` in one pass through `outer`, the innermost op round both."""
     blocks = blocks_of(outer)
     (place, one), (other_place, other) = (
@@ -275,7 +276,7 @@ def _may_precede(first: Op, second: Op, outer: Op) -> bool:
     )
     if place != other_place:
         # The threads of a block may take both sides of a branch, unless they must reach a signal or a wait together.
-        return not walk(outer, *FLAG_OPS) if outer.name == "scf.if" else place < other_place
+        return not walk(outer, *FLAG_OPS) and may_diverge(outer) if outer.name == "scf.if" else place < other_place
     return bool(one.is_before_in_block(other)) or one.name == other.name == "tile.threads"
 
 

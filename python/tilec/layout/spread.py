@@ -21,8 +21,13 @@ def _thread_grids(extents: tuple[int, ...], threads: int) -> Iterator[tuple[int,
 
 
 @functools.lru_cache(maxsize=1024)
-def coalesced(shape: tuple[int, ...], threads: range, warp_size: int, dim: int, width: int) -> TileLayout:
-    """Gives each thread runs of `width` elements along `dim`, and neighbouring runs to neighbouring threads."""
+def coalesced(
+    shape: tuple[int, ...], threads: range, warp_size: int, dim: int, width: int, may_idle: bool = False
+) -> TileLayout:
+    """Gives each thread runs of `width` elements along `dim`, and neighbouring runs to neighbouring threads.
+
+    Where empty slots take no registers, threads `may_idle` so that more neighbours reach memory together.
+    """
     order = [dim, *(other for other in reversed(range(len(shape))) if other != dim and shape[other] > 1)]
     units = [width] + [1] * (len(order) - 1)
     runs = tuple(-(-shape[d] // unit) for d, unit in zip(order, units))
@@ -30,6 +35,7 @@ def coalesced(shape: tuple[int, ...], threads: range, warp_size: int, dim: int, 
     def cost(grid: tuple[int, ...]) -> tuple[float, ...]:
         slots = math.prod(-(-extent // count) for extent, count in zip(runs, grid))
         scattered = 1 if grid[0] >= min(runs[0], 8) else 1.05 if grid[0] >= 2 else 2
+        scattered = max(min(runs[0], 8) / grid[0], 1) ** 0.5 * scattered if may_idle else scattered
         # A row that stays within a warp is reduced by shuffles alone.
         odd_counts = sum(count & (count - 1) != 0 for count in grid[:-1])
         return slots * scattered, odd_counts, abs(math.log2(grid[0] / warp_size)), *(-count for count in grid)

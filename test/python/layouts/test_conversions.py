@@ -174,7 +174,7 @@ def test_a_fragment_goes_to_shared_memory_once_for_a_loop_that_only_reads_it():
             T.copy(sums, B)
 
     kernel, A = tilec.compile(prefix, out_idx=-1, target="sm_80"), random((64, 16), "int32")
-    assert kernel.asm["ptx"].count("bar.sync") == 1
+    assert kernel.asm["ptx"].count("bar.warp.sync") == 1 and "bar.sync" not in kernel.asm["ptx"]
     assert torch.equal(run(kernel, A, 5), (A[:, :5].sum(1, keepdim=True) * torch.arange(16)).int())
 
 

@@ -434,3 +434,24 @@ def test_threads_that_keep_to_their_own_elements_need_no_barrier(shift, is_priva
     for row in A:
         sums.append(sums[-1].roll(-4 * shift) + row)
     assert torch.equal(run(kernel, A, Row), torch.stack(sums)[Row.repeat_interleave(4), range(256)])
+
+
+@pytest.mark.parametrize(("flip", "barrier"), [(0, None), (1, "bar.warp.sync"), (4, "bar.sync")])
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_parallel_loops_wait_only_for_the_threads_whose_elements_they_touch(flip, barrier, target):
+    """A thread has four elements of a row, and a warp has four rows."""
+    tile = T.Tensor((16, 32), "int32")
+
+    @T.prim_func
+    def program(A: tile, B: tile):
+        with T.Kernel(1, threads=128):
+            held = T.alloc_shared((16, 32), "int32")
+            for i, j in T.Parallel(16, 32):
+                held[i, j] = A[i, j] * 3
+            for i, j in T.Parallel(16, 32):
+                B[i, j] = held[i ^ flip, j] + i
+
+    kernel, A = compiled(program, target), random((16, 32), "int32")
+    assert [name for name in ("bar.warp.sync", "bar.sync") if name in kernel.asm["ptx"]] == [barrier] * bool(barrier)
+    rows = torch.arange(16)
+    assert_equal(result(kernel, A, shape=(16, 32), dtype="int32"), A[rows ^ flip] * 3 + rows[:, None])

@@ -8,6 +8,7 @@ import torch
 import tilec
 import tilec.language as T
 from harness import assert_equal, poisoned, random, run
+from tilec.layout import spread
 
 
 def compiled(function):
@@ -389,3 +390,16 @@ def test_a_load_that_a_mask_of_data_guards_is_wide_and_stays_in_bounds():
     run(kernel, M, A, B := poisoned(512))
     assert_equal(B, torch.where(M > 0, A.repeat(2) + 1, -1))
     assert widths(kernel, "ld") == {16}
+
+
+def test_threads_idle_so_that_an_odd_tile_is_moved_by_whole_sectors():
+    @T.prim_func
+    def program(A: T.Tensor((128, 100), "float32"), B: T.Tensor((128, 100), "float32")):
+        with T.Kernel(1, threads=128):
+            T.copy(A, B)
+
+    kernel, A = tilec.compile(program, out_idx=1, target="sm_80"), random((128, 100))
+    assert torch.equal(run(kernel, A), A)
+    layout = spread.coalesced((128, 100), range(128), 32, 1, 4, may_idle=True)
+    assert layout.table[:8, 0].tolist() == list(range(0, 32, 4))
+    assert spread.coalesced((128, 100), range(128), 32, 1, 4).table[2, 0] != 8

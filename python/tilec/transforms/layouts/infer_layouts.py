@@ -96,7 +96,8 @@ def coalesced_layout(loops: list[Op], target: Target, in_rows: bool = False) -> 
         while width > narrowest and width * len(threads) > math.prod(extents):
             width //= 2
     across = _FEWEST_LANES if in_rows and dim == len(extents) - 1 else target.warp_size
-    return spread.coalesced(extents, threads, across, dim, width)
+    only_moves = max(found)[1] and not any(accesses_in(loop, "fragment") for loop in loops)
+    return spread.coalesced(extents, threads, across, dim, width, may_idle=only_moves)
 
 
 def _heat(op: Op) -> int:

@@ -7,8 +7,8 @@ one of them, it gets what is missing in front of it, in this order:
     tile.proxy_fence   threads touched the bytes, and an engine is about to
     tile.barrier       another thread touched the bytes; a tile.warp_barrier will do if it was of the same warp
 
-Shared memory conflicts by address, unless the indices keep each element to one thread. For global memory,
-`analysis/hazards.py` lists the pairs.
+Shared memory conflicts by address, unless the indices keep each element to one thread, or to one warp. For global
+memory, `analysis/hazards.py` lists the pairs.
 
 A kernel that disables `barriers` orders its own buffers. The pass still orders the compiler's scratch buffers.
 """
@@ -358,7 +358,8 @@ class _Planner:
         if needs.barrier:
             # A fence now saves a second barrier when an engine comes to read what threads have written.
             written = [touch for touch in state.unfenced if touch.kind != "read" and not touch.is_global]
-            needs.add_fence_for(self._ahead_of_engines(op, written))
+            filled = {(touch.start, touch.stop) for touch in self._engine_touches if touch.kind == "read"}
+            needs.add_fence_for(self._ahead_of_engines(op, [t for t in written if (t.start, t.stop) in filled]))
         if needs != Needs():
             self.needs[op] = needs
         return self._apply(needs, state)
@@ -377,7 +378,7 @@ class _Planner:
             unsynchronized |= {touch for touch in fenced if any(map(touch.conflicts, self._engine_touches))}
             unfenced -= fenced
         if needs.warp_barrier:
-            unsynchronized = frozenset(t._replace(warp_has_met=t.private_to is not None) for t in unsynchronized)
+            unsynchronized = frozenset(t._replace(warp_has_met=bool(t.private_to or t.owners)) for t in unsynchronized)
         return Pending(frozenset() if needs.barrier else unsynchronized, unfenced, stores)
 
 

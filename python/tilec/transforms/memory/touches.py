@@ -11,7 +11,7 @@ from tilec.analysis.footprint import shared_range
 from tilec.analysis.gemms import choose_implementation
 from tilec.analysis.hazards import Hazards
 from tilec.analysis.threads.exchanges import may_reach
-from tilec.analysis.threads.owners import Owners, owners_of, stay_on_threads
+from tilec.analysis.threads.owners import Owners, owners_in_loop, owners_of, stay_in_warps, stay_on_threads
 from tilec.ir.annotations import WARP_PRIVATE
 from tilec.ir.control import SCRATCH
 from tilec.ir.structure import Op, current_threads, enclosing
@@ -50,7 +50,8 @@ class Touch(NamedTuple):
         return self.start < other.stop and other.start < self.stop
 
     def stays_in_warp(self, other: Touch) -> bool:
-        return self.private_to is not None and self.private_to == other.private_to
+        is_private = self.private_to is not None and self.private_to == other.private_to
+        return is_private or (not self.by_engine and not other.by_engine and stay_in_warps(self.owners, other.owners))
 
     def conflicts(self, later: Touch) -> bool:
         if self.role is not None and later.role is not None and self.role != later.role:
@@ -113,10 +114,13 @@ class Touches:
         return self._touches[op]
 
     def _owners_of(self, access: Access) -> Owners | None:
-        if access.op.name not in ELEMENT_OPS or enclosing(access.op, "tile.parallel"):
+        if access.op.name not in ELEMENT_OPS:
             return None
         if access.op not in self._owners:
-            self._owners[access.op] = owners_of(access, may_reach(access.op))
+            loop = enclosing(access.op, "tile.parallel")
+            self._owners[access.op] = (
+                owners_in_loop(access, loop, self.target.warp_size) if loop else owners_of(access, may_reach(access.op))
+            )
         return self._owners[access.op]
 
     def of_accesses(self, accesses: list[Access]) -> list[Touch]:
