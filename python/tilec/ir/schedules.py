@@ -14,6 +14,8 @@ from .structure import Op, ancestors
 PLACE = "tile.place"
 # Marks a range of threads that all load tiles. A role of one thread stands in a `tile.elected` instead.
 PRODUCER = "tile.producer"
+# The role that waits for flags, and signals, on behalf of the program's threads.
+COURIER = "courier"
 
 
 class Place(NamedTuple):

@@ -36,20 +36,3 @@ func.func @bytes_to_halves(%x: vector<2xi8>) {
   }
   return
 }
-
-// Where subnormal numbers are flushed, a shift is faster than the conversion.
-// CHECK-LABEL: @widened(
-func.func @widened(%x: bf16) {
-  %c1 = arith.constant 1 : i32
-  // CHECK: arith.shli %{{.*}}, %c16_i32
-  // CHECK-NOT: arith.extf
-  tile.kernel "fast" grid(%c1) threads 128 attributes {fast_math} {
-    %wide = arith.extf %x : bf16 to f32
-  }
-  // CHECK: tile.kernel "exact"
-  // CHECK-NEXT: arith.extf
-  tile.kernel "exact" grid(%c1) threads 128 {
-    %wide = arith.extf %x : bf16 to f32
-  }
-  return
-}

@@ -30,6 +30,7 @@ func.func @tensor_map(%pA: !tile.ptr {tile.divisor = 16, tile.restrict}) {
   tile.kernel "tensor_map" grid(%c1) threads 128 {
     // CHECK-SAME: llvm.byval = !llvm.array<128 x i8>, nvvm.grid_constant
     %map = tile.descriptor %A box [64, 64] panel 128 : !tile.buffer<64x64xf16, global> -> !llvm.ptr
+    // CHECK: llvm.inline_asm {{.*}}prefetch.tensormap{{.*}} %arg0
     // CHECK: nvvm.prefetch tensormap, %arg0
     nvvm.prefetch tensormap, %map : !llvm.ptr
   }

@@ -18,7 +18,7 @@ func.func @kernels(%p: !tile.ptr {tile.divisor = 16, tile.restrict}, %n: i32) {
   // CHECK-SAME: <name = "consumer", threads = 128, registers = 216>, #tile.role<name = "producer", threads = 1, registers = 40>
   // CHECK-NEXT: tile.alloc "once" {{.*}}versions = 1
   // CHECK-NEXT: tile.alloc "ring" {{.*}}versions = 5
-  tile.kernel "long" grid(%c1) threads 128 {
+  tile.kernel "long" grid(%n) threads 128 {
     %once = tile.alloc "once" {layout = #linear} : !tile
     %ring = tile.alloc "ring" {layout = #linear} : !tile
     tile.copy %A to %once {instruction = "tma"} : !tensor to !tile

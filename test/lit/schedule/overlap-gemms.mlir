@@ -7,11 +7,13 @@
 !tile = !tile.buffer<64x64xf16, shared>
 !sums = !tile.buffer<64x64xf32, fragment>
 
-func.func @kernels(%p: !tile.ptr {tile.divisor = 16, tile.restrict}, %n: i32, %flag: i1) {
+func.func @kernels(%p: !tile.ptr {tile.divisor = 16, tile.restrict}, %q: !tile.ptr {tile.divisor = 16, tile.restrict},
+                   %n: i32, %flag: i1) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   %c64 = arith.constant 64 : i32
   %A = tile.tensor "A" %p sizes [%c64, %c64] strides [%c64, %c1] : !tile.ptr to !tensor
+  %B = tile.tensor "B" %q sizes [%c64, %c64] strides [%c64, %c1] : !tile.ptr to !tensor
 
   %true = arith.constant true
 
@@ -61,6 +63,33 @@ func.func @kernels(%p: !tile.ptr {tile.divisor = 16, tile.restrict}, %n: i32, %f
         tile.store %half, %weights[%i, %j] : f16 -> !weights
       }
       tile.gemm %weights, %a into %out {instruction = "wgmma"} : !weights, !tile into !sums
+    } {tile.num_stages = 2}
+  }
+
+  // A tile that a trip ends by sending leaves in the next, after the work on its first gemm.
+  // CHECK-LABEL: tile.kernel "late_store"
+  // CHECK: tile.copy {{.*}}combiner{{.*}}#tile.place<stage = 1
+  tile.kernel "late_store" grid(%c1) threads 128 attributes {disabled = ["loop_rotation"]} {
+    %a = tile.alloc "a" {layout = #swizzled} : !tile
+    %sent = tile.alloc "sent" {layout = #swizzled} : !tile
+    %scores = tile.alloc "scores" {layout = #sums} : !sums
+    %out = tile.alloc "out" {layout = #sums} : !sums
+    %weights = tile.alloc "weights" {layout = #sums} : !weights
+    scf.for %k = %c0 to %c64 step %c1 : i32 {
+      tile.copy %A to %a {instruction = "tma"} : !tensor to !tile
+      tile.gemm %a, %a into %scores clear %true {instruction = "wgmma"} : !tile, !tile into !sums
+      tile.parallel (%i, %j) in [64, 64] attributes {layout = #sums} {
+        %score = tile.load %scores[%i, %j] : !sums -> f32
+        %half = arith.truncf %score : f32 to f16
+        tile.store %half, %weights[%i, %j] : f16 -> !weights
+      }
+      tile.gemm %weights, %a into %out clear %true {instruction = "wgmma"} : !weights, !tile into !sums
+      tile.parallel (%i, %j) in [64, 64] attributes {layout = #sums} {
+        %sum = tile.load %out[%i, %j] : !sums -> f32
+        %half = arith.truncf %sum : f32 to f16
+        tile.store %half, %sent[%i, %j] : f16 -> !tile
+      }
+      tile.copy %sent to %B {combiner = #tile.combiner<add>, instruction = "tma"} : !tile to !tensor
     } {tile.num_stages = 2}
   }
 

@@ -66,8 +66,8 @@ func.func @other_loads_stay(%first: !tile.ptr {tile.restrict}, %second: !tile.pt
       tile.store %not_pipelined, %W[%c0, %k] : f32 -> !tensor
     }
     scf.for %k = %c0 to %n step %c1 : i32 {
-      %written_here = tile.load %W[%k, %k] : !tensor -> f32
-      tile.store %written_here, %W[%c0, %k] : f32 -> !tensor
+      %written_here = tile.load %W[%k, %c1] : !tensor -> f32
+      tile.store %written_here, %W[%n, %c1] : f32 -> !tensor
       %row = arith.fptosi %written_here : f32 to i32
       %at_a_loaded_index = tile.load %S[%row, %k] : !tensor -> f32
       tile.store %at_a_loaded_index, %W[%c1, %k] : f32 -> !tensor

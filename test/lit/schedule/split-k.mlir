@@ -38,6 +38,29 @@ func.func @kernels(%p: !tile.ptr {tile.restrict}, %q: !tile.ptr {tile.restrict})
     tile.copy %c to %C : !sums to !window
   }
 
+  // The many parts of few tiles count themselves as they start, wait for the last, and each store a strip.
+  // CHECK: tile.kernel "few_tiles"
+  // CHECK: tile.atomic<add>
+  // CHECK: tile.gemm
+  // CHECK: tile.atomic<add> {{.*}}release
+  // CHECK: scf.while
+  // CHECK: tile.load {{.*}}acquire
+  // CHECK: tile.parallel {{.*}} in [8, 64]
+  // CHECK: tile.store {{.*}}<64x64xf16, global>
+  // CHECK: tile.atomic<exchange>
+  tile.kernel "few_tiles" grid(%c1) threads 128 {
+    %a = tile.alloc "a" : !tile
+    %c = tile.alloc "c" : !sums
+    tile.fill %zero, %c : f32 -> !sums
+    scf.for %k = %c0 to %c512 step %c1 : i32 {
+      %row = arith.muli %k, %c64 : i32
+      %window = tile.slice %A[%row, %c0] : !tensor to !window
+      tile.copy %window to %a : !window to !tile
+      tile.gemm %a, %a into %c : !tile, !tile into !sums
+    } {tile.num_stages = 2}
+    tile.copy %c to %C : !sums to !window
+  }
+
   // CHECK: tile.kernel "full_wave" grid(%c130_i32)
   // CHECK-NOT: tile.workspace
   tile.kernel "full_wave" grid(%c130) threads 128 {

@@ -2,13 +2,13 @@
 
 !tensor = !tile.buffer<128xf32, global>
 
-func.func @loops(%address: !tile.ptr {tile.divisor = 16, tile.restrict}) {
+func.func @loops(%address: !tile.ptr {tile.divisor = 16, tile.restrict}, %n: i32) {
   %c0 = arith.constant 0 : i32
   %c1 = arith.constant 1 : i32
   %c24 = arith.constant 24 : i32
   %c128 = arith.constant 128 : i32
   %A = tile.tensor "A" %address sizes [%c128] strides [%c1] : !tile.ptr to !tensor
-  tile.kernel "loops" grid(%c1) threads 32 {
+  tile.kernel "loops" grid(%n) threads 32 {
     // CHECK: tile.load
     // CHECK-NEXT: } {tile.unroll}
     scf.for %k = %c0 to %c24 step %c1 : i32 {
@@ -46,6 +46,25 @@ func.func @loops(%address: !tile.ptr {tile.divisor = 16, tile.restrict}) {
         %repeated = tile.load %A[%k] : !tensor -> f32
       }
     } {tile.unroll}
+  }
+
+  // Groups of 32 trips load first, then come groups of 4, and the loop itself takes the rest.
+  // CHECK-LABEL: tile.kernel "groups"
+  // CHECK: %[[HELD:.*]] = tile.alloc "loaded ahead" {{.*}}<32xf32, local>
+  // CHECK: scf.for {{.*}} step %c32
+  // CHECK: tile.load {{.*}}global>
+  // CHECK: tile.store {{.*}}%[[HELD]]
+  // CHECK: } {tile.unroll}
+  // CHECK: tile.load %[[HELD]]
+  // CHECK: } {tile.unroll = 1
+  // CHECK: scf.for {{.*}} step %c4
+  // CHECK: } {tile.unroll = 1
+  // CHECK-NEXT: scf.for
+  // CHECK-NEXT: tile.load {{.*}}global>
+  tile.kernel "groups" grid(%c1) threads 32 {
+    scf.for %k = %c0 to %n step %c1 : i32 {
+      %element = tile.load %A[%k] : !tensor -> f32
+    }
   }
   return
 }

@@ -270,3 +270,17 @@ def test_float64_is_rounded_once():
     # 1.0625 and 1.1875 are ties, and float32 cannot tell these values from them.
     A = torch.tensor([1.0625 + 2**-40, -1.1875 + 2**-40, 1.0625, 1e300], dtype=torch.float64)
     assert run(tilec.compile(narrow, out_idx=-1, target="sm_89"), A).float().tolist() == [1.125, -1.125, 1.0, 448.0]
+
+
+@pytest.mark.parametrize("fast", [False, True])
+def test_the_upper_bfloat16_of_a_word_is_widened_by_a_mask(fast):
+    @T.prim_func
+    def program(A: T.Tensor((2, 1024), "bfloat16"), B: T.Tensor((1024,), "float32")):
+        with T.Kernel(1, threads=128):
+            for i in T.Parallel(1024):
+                B[i] = T.float32(A[0, i]) * 3 + T.float32(A[1, i])
+
+    kernel = tilec.compile(program, out_idx=1, target="sm_90a", pass_configs={"tl.enable_fast_math": fast})
+    A = random((2, 1024), "bfloat16")
+    assert torch.equal(run(kernel, A), A[0].float() * 3 + A[1].float())
+    assert kernel.asm["ptx"].count("-65536") == 8 and "cvt.ftz.f32.bf16" not in kernel.asm["ptx"]

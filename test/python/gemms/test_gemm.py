@@ -119,8 +119,8 @@ def test_stage_count_changes_nothing(stages, target):
     ],
 )
 def test_each_fast_path_has_a_general_one(switch, sign):
-    assert sign in gemm_kernel(320, 448, 160).asm["ptx"]
-    assert sign not in check_gemm(320, 448, 160, disable=[switch])
+    assert sign in gemm_kernel(768, 768, 96).asm["ptx"]
+    assert sign not in check_gemm(768, 768, 96, disable=[switch])
 
 
 def test_a_chip_with_no_instruction_for_the_type_multiplies_by_elements():
@@ -138,8 +138,12 @@ def test_the_llvm_ir_spells_out_the_type_of_an_accumulator_once():
 
 
 def test_two_blocks_share_a_multiprocessor_only_if_an_instruction_fits_their_registers():
-    assert ".minnctapersm 1" in check_gemm(128, 128, 128, (128, 128, 32), threads=256, stages=2)
-    assert ".minnctapersm 2" in check_gemm(128, 128, 128, (64, 64, 32), threads=128, stages=2)
+    assert ".minnctapersm 1" in gemm_kernel(1536, 1536, 128, (128, 128, 32), threads=256, stages=2).asm["ptx"]
+    assert ".minnctapersm 2" in check_gemm(768, 768, 128, (64, 64, 32), threads=128, stages=2)
+
+
+def test_a_grid_of_one_wave_leaves_each_block_all_the_registers():
+    assert ".minnctapersm 1" in check_gemm(128, 128, 128, (64, 64, 32), threads=128, stages=2)
 
 
 def test_fused_bias_and_relu():

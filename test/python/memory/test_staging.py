@@ -7,6 +7,7 @@ import gemm
 import tilec
 import tilec.language as T
 from harness import assert_equal, poisoned, random, run
+from tilec.backends.nvidia.target import NvidiaTarget
 
 
 def integers(shape):
@@ -129,7 +130,8 @@ def test_rows_that_the_data_chooses_are_staged_where_the_tile_is_whole(guarded):
     assert torch.equal(C, expected)
 
 
-def test_staging_leaves_room_for_a_second_block():
+def test_staging_leaves_room_for_a_second_block(monkeypatch):
+    monkeypatch.setattr(NvidiaTarget, "multiprocessors", 3)
     kernel = tilec.compile(
         gemm.matmul.get_tir(M=256, N=256, K=512, block_N=128, stages=3, threads=128), target="sm_90a"
     )

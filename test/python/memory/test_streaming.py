@@ -269,3 +269,30 @@ def test_a_late_write_to_a_tile_s_source_does_not_keep_its_slot():
     a, b = small_integers(64, 64), small_integers(3, 64, 64)
     y, _ = call(main, "sm_90a", a.half(), b.half().view(192, 64))
     assert_equal(y, a + (b @ b).sum(0))
+
+
+@pytest.mark.parametrize(("width", "step", "is_pipelined"), [(128, 1, False), (1000, 3, False), (512, 1, True)])
+def test_a_loop_of_any_length_runs_in_groups_that_start_with_their_loads(width, step, is_pipelined):
+    rows = T.dynamic("rows")
+
+    @T.prim_func
+    def program(X: T.Tensor((rows, width), "int16"), first: T.int32, Y: T.Tensor((rows, width), "int32")):
+        with T.Kernel(1, threads=128):
+            state = T.alloc_fragment((width,), "int32")
+            T.clear(state)
+            for k in T.Pipelined(first, rows, num_stages=3) if is_pipelined else T.serial(first, rows, step):
+                for i in T.Parallel(width):
+                    if k % 5 != 0:
+                        state[i] = state[i] // 2 + X[k, i]
+                    Y[k, i] = state[i]
+
+    kernel = tilec.compile(program, target="sm_90a")
+    accesses = "".join(each[0] for each in re.findall(r"(ld|st)\.global", kernel.asm["ptx"]))
+    assert "l" * 8 in accesses
+    for count, first in ((3, 0), (2, 7), (32 * step + 2, 2), (40 * step + 1, 1)):
+        X, Y = random((count, width), "int16"), torch.full((count, width), -7, dtype=torch.int32)
+        state, expected = torch.zeros(width, dtype=torch.int32), Y.clone()
+        for k in range(first, count, step):
+            expected[k] = state = state // 2 + X[k] if k % 5 else state
+        run(kernel, X, first, Y)
+        assert torch.equal(Y, expected)

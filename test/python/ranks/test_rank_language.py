@@ -126,6 +126,7 @@ def test_atomics_on_a_peer_have_the_systems_scope_unless_they_name_another(targe
     assert Owner[0] in (1, 2) and Owner[1] == 1
     with pytest.raises(RaceError, match="atomics of two ranks race unless both have the system's scope"):
         distributed.simulate(lambda: work(narrow), 2)
+    assert "cp.reduce" not in safe.asm.get("ptx", "")
 
 
 @pytest.mark.parametrize("target", [*BOTH, pytest.param("cpu", marks=full)])

@@ -85,4 +85,4 @@ def walk_along(width, blocks=1):
 
 
 def test_a_small_grid_gets_more_stages_and_a_misaligned_tile_none():
-    assert (walk_along(64), walk_along(64, blocks=1 << 16), walk_along(65)) == (4, 2, 1)
+    assert (walk_along(64), walk_along(64, blocks=1 << 16), walk_along(65)) == (8, 2, 1)

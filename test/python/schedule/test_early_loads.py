@@ -88,7 +88,7 @@ def test_every_width_waits_in_registers(dtype):
 
     early, late = (
         tilec.compile(program, out_idx=1, target="sm_80", pass_configs={"tilec.disable": disabled})
-        for disabled in ([], ["register_prefetch"])
+        for disabled in (["unrolling"], ["register_prefetch"])
     )
     assert (held_in_registers(early), held_in_registers(late)) == ({"X"}, set())
     X = random((STEPS, 128), "int8") if T.dtype(dtype).bits == 4 else random((STEPS, 256), dtype)
@@ -107,7 +107,39 @@ def test_llvm_leaves_the_load_after_the_work_of_its_iteration():
             T.copy(total, Y)
 
     # One value that is carried round the loop is the total, and the other the element that waits.
-    assert re.search(r"phi float.*\n.*phi float", tilec.compile(program, target="sm_80").asm["llir"])
+    kernel = tilec.compile(program, target="sm_80", pass_configs={"tilec.disable": ["unrolling"]})
+    assert re.search(r"phi float.*\n.*phi float", kernel.asm["llir"])
+
+
+@pytest.mark.parametrize(("ahead", "is_early"), [(0, True), (1, False)])
+def test_a_serial_loop_that_reduces_loads_its_next_row_early(ahead, is_early):
+    """A scale that an earlier trip may replace is not read early."""
+    rows = T.dynamic("rows")
+
+    @T.prim_func
+    def program(
+        X: T.Tensor((rows, 256), "int32"), Scale: T.Tensor((rows + 1,), "int32"), Y: T.Tensor((rows,), "int32")
+    ):
+        with T.Kernel(1, threads=64):
+            row, total = T.alloc_fragment((256,), "int32"), T.alloc_fragment((1,), "int32")
+            for k in T.serial(rows):
+                scale = Scale[k]
+                for i in T.Parallel(256):
+                    row[i] = X[k, i] * scale
+                T.reduce_max(row, total, dim=0)
+                for _ in T.Parallel(1):
+                    Y[k], Scale[k + ahead] = total[0], total[0] % 3
+
+    kernel = tilec.compile(program, out_idx=2, target="sm_90a")
+    assert "X" in held_in_registers(kernel)
+    assert (kernel.asm["ptx"].count("ld.global.b32") == 2) == is_early
+    for count in (1, 5):
+        X, Scale = random((count, 256), "int32"), random(count + 1, "int32")
+        scales, expected = Scale.clone(), []
+        for k in range(count):
+            expected.append((X[k] * scales[k]).max())
+            scales[k + ahead] = expected[-1] % 3
+        assert torch.equal(run(kernel, X, Scale), torch.stack(expected)) and torch.equal(Scale, scales)
 
 
 def test_a_gemm_written_with_loops_and_guards_uses_tma_throughout():

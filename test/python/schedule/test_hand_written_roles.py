@@ -174,5 +174,5 @@ def test_the_fence_for_one_lanes_release_stands_outside_its_branch(acquires):
     assert torch.equal(run(kernel, X), X.sum(0).flip(0))
     assert re.search(r"bar\.warp\.sync(?:(?!bra)[\s\S])*fence\.proxy\.async", kernel.asm["ptx"])
     # The fence for global memory follows the call, and is in no trip.
-    assert kernel.asm["ptx"].count("fence.proxy.async;") == acquires
+    assert kernel.asm["ptx"].count("fence.proxy.async.global;") == acquires
     assert not re.search(r"bar\.warp\.sync(?:(?!bra)[\s\S])*fence\.proxy\.async;", kernel.asm["ptx"])

@@ -4,6 +4,8 @@ import pytest
 import torch
 
 import attention
+import attention_backward
+import attention_fp8
 import attention_window
 import gemm
 import tilec
@@ -252,3 +254,23 @@ def test_threads_that_update_a_loaded_operand_wait_for_its_gemm():
 
     X = random((64, 192), "int32").remainder(5).sub(2).float()
     assert torch.equal(run(tilec.compile(program, out_idx=1, target="sm_90a"), X.half()), X @ X.T + (X + 1) @ (X + 1).T)
+
+
+@pytest.mark.parametrize("q_len", [64, 200])
+def test_a_tile_that_ends_a_trip_leaves_in_the_next(q_len):
+    def adds(disable):
+        function = tilec.jit(attention_backward.attention_backward.func, pass_configs={"tilec.disable": disable})
+        kernel = function.compile(batch=1, q_len=q_len, kv_len=128, heads=2, kv_heads=1, dim=64)
+        assert not any(each.serializes_gemms for each in kernel.resources.values())
+        return kernel.asm["ptx"].count("cp.reduce.async.bulk")
+
+    # The last trip's tile leaves after the loop.
+    assert adds([]) > adds(["late_stores"]) > 0
+    attention_backward.check(run, q_len=q_len, kv_len=128, heads=2, kv_heads=1, causal=False)
+
+
+@pytest.mark.parametrize(("example", "is_held"), [(attention.attention, True), (attention_fp8.attention_fp8, False)])
+def test_a_wait_is_held_back_unless_the_work_ahead_of_it_far_outlasts_the_gemms(example, is_held):
+    dtype = torch.float16 if is_held else torch.float8_e4m3fn
+    Q = torch.empty((1, 512, 2, 128), dtype=dtype)
+    assert ("pmevent" in example.compile(Q, Q, Q, dtype=dtype).asm["ptx"]) == is_held

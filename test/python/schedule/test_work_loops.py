@@ -1,5 +1,7 @@
 """How tiles are handed to blocks."""
 
+import itertools
+
 import pytest
 import torch
 
@@ -7,6 +9,7 @@ import tilec
 import tilec.language as T
 from harness import assert_equal, run
 from schedule.schedules import proposed_schedule, small_grids  # noqa: F401
+from tilec.transforms.schedule.expander import tile_order
 
 pytestmark = pytest.mark.usefixtures("small_grids")
 
@@ -44,3 +47,11 @@ def test_rings_leave_room_for_the_buffers_of_both_teams():
 def test_blocks_that_cancel_others_are_not_rasterized(cancels):
     notes, _ = proposed_schedule(with_residual(4096, cancels), "sm_120a")
     assert ("rasterized" in notes) != cancels
+
+
+@pytest.mark.parametrize("section", [1, 7, 12, 512])
+@pytest.mark.parametrize("trend", [1, -1])
+def test_longest_first_visits_every_tile_once_whatever_the_section(section, trend):
+    places = [tuple(tile_order._longest_first(number, [3, 5, 2], section, 1, trend)) for number in range(30)]
+    assert sorted(places) == list(itertools.product(range(3), range(5), range(2)))
+    assert places[0][1] == (4 if trend > 0 else 0)

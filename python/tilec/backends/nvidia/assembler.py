@@ -21,12 +21,11 @@ from tilec.ir.diagnostics import remark
 from tilec.ir.structure import Op, body_of, statements
 from tilec.options import Options
 from tilec.plan import Binary, KernelResources
-from tilec.transforms.builders.pointers import SHARED_SYMBOL
 from tilec.transforms.lower.outline_kernels import launches_of
 from tilec.transforms.passes import upstream
 
 from .foreign.clang import SEPARATOR, write_bitcode
-from .ptx import WARP
+from .peepholes import rewritten
 from .target import NvidiaTarget
 from .toolkit import ptxas_of_cuda_13, toolkit_file
 
@@ -37,14 +36,8 @@ _LLVM_PASSES = "default<O3>"
 _SKIPPED_PASSES = "SLPVectorizerPass,VectorCombinePass"
 # Most kernels for Hopper have these loads, so looking for them spares a run of ptxas.
 _CTA_LOADS, _CTA_LOADS_VERSION = re.compile(r"cp\.async\.bulk\.tensor\.\dd\.shared::cta\.global"), (8, 6)
-_ENTRY = re.compile(r"(?ms)(^\.reqntid (\d+)\n.*?^\{\n)(.*?)(?=^\.(?:visible|weak|entry|func)\b|\Z)")
 # ptxas touches tens of megabytes once. With huge pages that takes a third of the page faults.
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216"}
-_BITS = {"rs": 16, "r": 32, "rd": 64}
-_REGISTER = re.compile(r"%(r[sd]?)\d+")
-_STORE = re.compile(r"(?m)^\t(st\.[\w.:]*\.[bus](8|16|32)\s+\[[^\]]*\], )(%\w+|\{[^}]*\});")
-# The results of instructions on floats, and of those that pass a value on.
-_MAY_BE_FLOAT = re.compile(r"\b(?:(?:mov|selp|shfl)\.[\w.]+|\w+\.[\w.:]*f(?:16|32|64)[\w.]*)\s+(%\w+|\{[^}]*\})")
 
 
 def assemble(module: ir.Module, target: NvidiaTarget, options: Options) -> Binary:
@@ -62,10 +55,7 @@ def assemble(module: ir.Module, target: NvidiaTarget, options: Options) -> Binar
             )
     except RuntimeError as error:
         raise CompileError(f"LLVM cannot compile this program for {target.name}: {error}") from None
-    ptx = re.sub(r"(?m)^\s*\.file\b.*", lambda line: _without_escaped_quotes(line[0]), ptx)
-    ptx = _with_breakpoints(_with_integer_stores(ptx))
-    if "uniform_base" not in options.disabled:
-        ptx = _ENTRY.sub(_with_uniform_base, ptx)
+    ptx = rewritten(ptx, options)
     stages: dict[str, str | bytes] = {"llir": llir, "ptx": ptx}
 
     @functools.cache
@@ -89,54 +79,6 @@ def _linked_files(module: Op) -> Iterator[list[str]]:
         for text, path in zip(texts, paths):
             write_bitcode(text, path)
         yield list(map(str, paths))
-
-
-def _without_escaped_quotes(line: str) -> str:
-    """ptxas 12.9 ends a string at an escaped quote, but takes its octal code."""
-    return re.sub(r"\\.", lambda escape: r"\042" if escape[0] == '\\"' else escape[0], line)
-
-
-def _with_integer_stores(ptx: str) -> str:
-    """Asked to store the low bits of a register that holds a float, ptxas converts its value to an integer."""
-
-    def is_wider(store: re.Match[str]) -> bool:
-        return any(_BITS[kind] > int(store[2]) for kind in _REGISTER.findall(store[3]))
-
-    if not any(map(is_wider, _STORE.finditer(ptx))):
-        return ptx
-    suspects = {found[0] for results in _MAY_BE_FLOAT.findall(ptx) for found in _REGISTER.finditer(results)}
-
-    def rewritten(store: re.Match[str]) -> str:
-        masks: list[str] = []
-
-        def masked(register: re.Match[str]) -> str:
-            if register[0] not in suspects:
-                return register[0]
-            bits, name = _BITS[register[1]], f"%low{len(masks)}"
-            masks.append(f".reg .b{bits} {name}; and.b{bits} {name}, {register[0]}, {2 ** int(store[2]) - 1};")
-            return name
-
-        values = _REGISTER.sub(masked, store[3]) if is_wider(store) else ""
-        return f"\t{{ {' '.join(masks)} {store[1]}{values}; }}" if masks else store[0]
-
-    return _STORE.sub(rewritten, ptx)
-
-
-def _with_breakpoints(ptx: str) -> str:
-    """A trap assembles like a breakpoint, but may hold its role to the registers that it started with."""
-    return re.sub(r"(?m)^\ttrap;", "\tbrkpt; exit;", ptx) if "setmaxnreg" in ptx else ptx
-
-
-def _with_uniform_base(entry: re.Match[str]) -> str:
-    """ptxas works out the start of shared memory again wherever it likes, also in a branch that one lane takes.
-
-    It then keeps that, and every descriptor of a `wgmma`, in ordinary registers. It cannot repeat a `redux`.
-    """
-    head, threads, body = entry.groups()
-    if "wgmma.mma_async" not in body or int(threads) % WARP:
-        return entry[0]
-    start = f"\t.reg .b32 %base;\n\tmov.b32 %base, {SHARED_SYMBOL};\n\tredux.sync.max.u32 %base, %base, -1;\n"
-    return head + start + re.sub(rf"(mov\.b32\s+%r\d+), {SHARED_SYMBOL};", r"\1, %base;", body)
 
 
 def _assemble_oldest(

@@ -12,7 +12,7 @@ from tilec.target import Target
 from tilec.transforms.lower.outline_kernels import outline, refuse_leftovers
 from tilec.transforms.passes import is_enabled, module_pass
 
-from .ptx import ALL_LANES, WARP
+from .ptx import ALL_LANES, WARP, inline
 from .tma import describe
 
 # A persistent grid is the resident blocks, unless there are so few tiles that each has a block.
@@ -30,6 +30,8 @@ def outline_kernels(module: Op, target: Target) -> None:
     for kernel in walk(module, "tile.kernel"):
         with kernel.location:
             function = outline(kernel, describe, tensor_map, has_workspaces=True)
+            if is_enabled(kernel, "map_prefetch"):
+                _prefetch_maps(function)
             _lower_indices(function, get_attr(kernel, "team_threads"))
         refuse_leftovers(function, target)
         set_attr(function, "nvvm.kernel", True)
@@ -39,6 +41,17 @@ def outline_kernels(module: Op, target: Target) -> None:
             set_attr(function, "denormal_fp_math_f32", "preserve-sign,preserve-sign")
     for program in walk(module, "func.func"):
         program.erase()
+
+
+def _prefetch_maps(function: Op) -> None:
+    """The first copy through a tensor map would wait for it, and a store's comes when nothing else is left to do."""
+    described = zip(body_of(function).arguments, function.attributes["arg_attrs"])
+    if maps := [argument for argument, attributes in described if "nvvm.grid_constant" in attributes]:
+        with at_start(body_of(function)):
+            is_first = s.compare("eq", s.thread_id(), 0)
+            for address in maps:
+                # LLVM 22 doubles its own prefetch, and a branch here would take the allocas out of the entry block.
+                inline("@$1 prefetch.tensormap [$0];", "l,b", [address, is_first])
 
 
 def _number_teams(function: Op, size: int) -> None:

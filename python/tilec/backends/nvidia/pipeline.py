@@ -35,6 +35,7 @@ from tilec.transforms.rows.expand_rows import expand_rows
 from tilec.transforms.schedule.expander.expand_schedule import expand_schedule
 from tilec.transforms.schedule.expander.expand_work_loops import expand_work_loops
 from tilec.transforms.schedule.policies.admit_roles import admit_roles
+from tilec.transforms.schedule.policies.assign_courier import assign_courier
 from tilec.transforms.schedule.policies.assign_roles import assign_roles
 from tilec.transforms.schedule.policies.deepen_stages import deepen_stages
 from tilec.transforms.schedule.policies.fit_depths import fit_depths
@@ -82,9 +83,7 @@ from .gemm.peek_rings import peek_rings
 from .gemm.settle_gemms import settle_gemms
 from .gemm.transpose_bytes import transpose_bytes
 from .gemm.version_trips import version_trips
-from .lower_atomics import lower_atomics
 from .lower_cancels import lower_cancels
-from .lower_copies import lower_copies
 from .lower_mbarriers import lower_mbarriers
 from .lower_messages import lower_messages
 from .lower_pipelines import lower_pipelines
@@ -93,9 +92,11 @@ from .lower_warps import lower_warps
 from .math.lower_math import lower_math
 from .math.lower_narrow_types import lower_narrow_types
 from .math.unpack_fields import unpack_fields
-from .move_matrices import move_matrices
+from .memory.lower_atomics import lower_atomics
+from .memory.lower_copies import lower_copies
+from .memory.move_matrices import move_matrices
+from .memory.select_multimem import select_multimem
 from .outline import outline_kernels
-from .select_multimem import select_multimem
 from .tcgen05.allocate import allocate_tmem
 from .tcgen05.assign_correction import assign_correction
 from .tcgen05.assign_issuer import assign_issuer
@@ -164,6 +165,7 @@ PASSES = (
     overlap_gemms,
     assign_issuer,
     assign_correction,
+    assign_courier,
     fit_depths,
     prefetch_small_loads,
     follow_program,

@@ -100,7 +100,7 @@ def in_cluster(address: ir.Value, rank: ir.Value | None = None) -> ir.Value:
 
 
 def fence_proxy(everywhere: bool = False) -> None:
+    """The form that names no state space also has a fence for the whole device, which takes a round trip to memory."""
     if everywhere:
-        nvvm.fence_proxy(ir.Attribute.parse("#nvvm.proxy_kind<async>"))
-    else:
-        nvvm.fence_proxy(ir.Attribute.parse("#nvvm.proxy_kind<async.shared>"), space=nvvm.SharedSpace.shared_cta)
+        nvvm.fence_proxy(ir.Attribute.parse("#nvvm.proxy_kind<async.global>"))
+    nvvm.fence_proxy(ir.Attribute.parse("#nvvm.proxy_kind<async.shared>"), space=nvvm.SharedSpace.shared_cta)

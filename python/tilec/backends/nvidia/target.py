@@ -78,10 +78,12 @@ class NvidiaTarget(Target):
     engines = Engines(matrix=2048, alu=128, special_function=16)
     fewest_tiles_to_pair: ClassVar[int | None] = 1024
     costly_switches = (
+        "unrolling",
         "lane_exchanges",
         "tile_ping_pong",
         "correction_role",
         "lead_role",
+        "late_stores",
         "loop_rotation",
         "reordering",
         "hoisting",
@@ -176,7 +178,7 @@ class NvidiaTarget(Target):
         if switch in ("lane_exchanges", "tile_ping_pong", "correction_role", "delegated_loads"):
             return spilled > 0
         is_serial = any(each.serializes_gemms for each in binary.resources.values())
-        return spilled > _BEARABLE_SPILLS or (is_serial and switch != "hoisting")
+        return spilled > _BEARABLE_SPILLS * (switch != "unrolling") or (is_serial and switch != "hoisting")
 
     def atomic_vector_bytes(self, combiner: str, element: str, scope: str) -> int:
         if combiner != "add" or scope != "global" or element not in ("f16", "bf16", "f32"):

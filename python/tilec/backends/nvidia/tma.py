@@ -52,8 +52,6 @@ def refusal(source: ir.Value, destination: ir.Value, combiner: str | None, moves
         return "it can only add a shared tile into a global tensor"
     if combiner is not None and element not in _REDUCIBLE_TYPES:
         return f"it cannot add {element}; it adds float16, bfloat16, float32, int32, uint32 and uint64"
-    if combiner is not None and is_symmetric(windows[1].root):
-        return "its sums are atomic only within one GPU"
     try:
         plan_transfer(*windows)
     except Inexpressible as reason:

@@ -143,7 +143,8 @@ def lower_flags(kernel: Op, target: Target) -> None:
     for op in ops:
         with ir.InsertionPoint(op), op.location:
             if op.name == "tile.signal":
-                _signal(op, any(may_come_before(store, op) for store in stores))
+                own = (store for store in stores if not set(current_threads(store)).isdisjoint(current_threads(op)))
+                _signal(op, any(may_come_before(store, op) for store in own))
             else:
                 _wait(op, any(may_come_before(op, copy) for copy in copies), target)
     for op in ops:

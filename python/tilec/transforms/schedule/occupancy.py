@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tilec.analysis.footprint import (
     SPARE_REGISTERS,
     bytes_of,
@@ -12,6 +14,7 @@ from tilec.analysis.footprint import (
 )
 from tilec.analysis.gemms import Gemm, choose_implementation
 from tilec.ir.attributes import get_attr
+from tilec.ir.scalars import known
 from tilec.ir.schedules import Role, roles_of
 from tilec.ir.structure import Op, walk
 from tilec.target import Target
@@ -73,6 +76,12 @@ def added_threads(roles: list[Role], target: Target) -> int:
     return 0 if len(roles) == 1 else added + -added % target.role_size
 
 
+def most_blocks(kernel: Op, target: Target) -> float:
+    """How many blocks each multiprocessor may get."""
+    extents = [extent for extent in map(known, kernel.grid) if isinstance(extent, int)]
+    return math.ceil(math.prod(extents) / target.multiprocessors) if len(extents) == len(kernel.grid) else math.inf
+
+
 def resident_blocks(kernel: Op, target: Target) -> int:
     roles = roles_of(kernel)
     users, added = roles[0].threads * teams_of(kernel), added_threads(roles, target)
@@ -84,6 +93,7 @@ def resident_blocks(kernel: Op, target: Target) -> int:
     two_fit = (
         halves is not None
         and is_enabled(kernel, "second_block")
+        and most_blocks(kernel, target) > 1
         and registers_needed(kernel) <= halves[0]
         and bytes_without_reuse(kernel) <= shared_bytes_for_each(2, target)
     )

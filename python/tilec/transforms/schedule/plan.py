@@ -53,6 +53,10 @@ def engine_of(op: Op) -> str:
     return MATRIX if is_issued else THREADS
 
 
+def is_bulk_store(op: Op) -> bool:
+    return op.name == "tile.copy" and "instruction" in op.attributes and scope_of(op.source) == "shared"
+
+
 def engine_making(access: Access) -> str:
     """The threads that start a load read its indices themselves."""
     engine = engine_of(enclosing(access.op, "tile.parallel") or access.op)

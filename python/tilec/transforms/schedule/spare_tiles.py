@@ -16,7 +16,7 @@ from tilec.ir.structure import Op, after, blocks_of, body_of, is_inside, move_in
 from tilec.transforms.schedule.expander.tile_order import extents_of
 from tilec.transforms.schedule.graph import Declined, Graph, describe
 
-_OUTWARD_OPS = ("tile.print", "tile.assert", *FOREIGN_OPS)
+OUTWARD_OPS = ("tile.print", "tile.assert", *FOREIGN_OPS)
 
 
 def _after_gemms(block: ir.Block) -> list[list[Op]]:
@@ -35,7 +35,7 @@ def epilogue_of(loop: Op, graph: Graph) -> list[list[Op]]:
         for access in accesses_in(loop, "global")
         if access.op not in graph.repeatable_waits and (access.storage in graph.written or may_publish(access.op))
     )
-    for op in (*changing, *walk(loop, *_OUTWARD_OPS)):
+    for op in (*changing, *walk(loop, *OUTWARD_OPS)):
         if not any(is_inside(op, statement) for run in runs for statement in run):
             raise Declined(f"the tiles may be odd in number, and a spare one could not skip {describe(op)}")
     return runs

@@ -14,7 +14,7 @@ from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.diagnostics import PassError, remark
 from tilec.ir.structure import Op, blocks_of, clone, enclosing, walk
-from tilec.ir.windows import root_of, scope_of, window_of
+from tilec.ir.windows import is_symmetric, root_of, scope_of, window_of
 from tilec.target import Target
 from tilec.transforms.passes import kernel_pass
 from tilec.transforms.schedule.graph import Declined, Graph
@@ -30,6 +30,8 @@ def _refusal(copy: Op, target: Target) -> str | None:
             return f"it sets {option}"
     if get_attr(copy, "prefer_instruction", BULK) != BULK:
         return "it asks for another instruction"
+    if "combiner" in copy.attributes and is_symmetric(root_of(copy.destination)):
+        return "its sums are atomic only within one GPU"
     return target.bulk_copy_refusal(copy.source, copy.destination, get_attr(copy, "combiner"))
 
 

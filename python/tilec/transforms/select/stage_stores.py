@@ -36,6 +36,7 @@ from tilec.ir.structure import (
     current_threads,
     has_uses,
     holder_of,
+    kernel_of,
     parent_of,
     statements,
     walk,
@@ -45,6 +46,7 @@ from tilec.layout import memory
 from tilec.layout.pieces import Cut, Piece, cut
 from tilec.target import Target
 from tilec.transforms.builders.hoisting import swept_slice
+from tilec.transforms.builders.memory_order import reach_in, reach_of
 from tilec.transforms.builders.positions import Placement
 from tilec.transforms.passes import is_enabled, kernel_pass
 from tilec.transforms.schedule.expander.turns import may_take_turns
@@ -58,6 +60,7 @@ _FEWEST_SLOTS = 16
 _MOST_PIECES = 16
 # TMA's boxes have no more rows.
 _HIGHEST = 256
+_LINE_BITS = 1024
 
 
 def _room(kernel: Op, loop: Op, target: Target) -> int:
@@ -81,8 +84,19 @@ def _room(kernel: Op, loop: Op, target: Target) -> int:
 
 def _is_staged_kind(op: Op) -> bool:
     if op.name == "tile.atomic":
-        return get_attr(op, "combiner") == "add" and not has_uses(op.result) and not may_publish(op)
+        # The copy engine's sums are atomic only within one GPU.
+        is_near = reach_of(op, reach_in(kernel_of(op))) != "system"
+        return get_attr(op, "combiner") == "add" and is_near and not has_uses(op.result) and not may_publish(op)
     return op.name == "tile.store"
+
+
+def _is_scattered(loop: Op, store: Op, target: Target) -> bool:
+    """Whether a warp's stores are narrow. Those of 8 bytes will do if they fill whole lines of the cache."""
+    layout, bits = get_attr(loop, "layout"), window_of(store.buffer).type.bits
+    (dim, run), lanes = vector_run(layout), _LINE_BITS // 64
+    if run * bits != 64 or dim != 1 or store.name != "tile.store":
+        return run * bits < 8 * target.vector_bytes
+    return bool((np.diff(layout.table[layout.threads[0] :][:lanes, 0]) != run).any())
 
 
 @kernel_pass("tile-stage-stores")
@@ -99,8 +113,7 @@ def stage_stores(kernel: Op, target: Target) -> None:
         store = writes[0].op
         if writes[0].scope != "global" or not _is_staged_kind(store):
             continue
-        narrow = vector_run(layout)[1] * window_of(store.buffer).type.bits < 8 * target.vector_bytes
-        if narrow and store.mask is None and not store_refusal(kernel, store):
+        if _is_scattered(loop, store, target) and store.mask is None and not store_refusal(kernel, store):
             with ir.InsertionPoint(loop), loop.location:
                 if not (staged := parent_of(store) == loop and stager.stage(loop, store)):
                     _stage_where_whole(stager, loop, store)

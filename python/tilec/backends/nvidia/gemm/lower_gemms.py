@@ -16,6 +16,7 @@ from .overlap import (
     made_from_old_result,
     needs_scheduling_fence,
     results_of_overlapped_work,
+    stays_late,
 )
 from .wgmma import pin
 
@@ -36,8 +37,11 @@ def _lower_wait(op: Op, results: list[ir.Value] | None, earlier: tuple[Op, list[
 def lower_gemms(kernel: Op, target: Target) -> None:
     """Lowers gemms to mma.sync and wgmma."""
     waits, engines = walk(kernel, "tile.gemm_wait"), target.engines
-    late = {op: results_of_overlapped_work(op) for op in waits if needs_scheduling_fence(op)}
-    earlier = {op: earlier_place(op, engines) for op in late if engines}
+    held = {op: stays_late(op, engines) for op in waits}
+    late = {
+        op: results_of_overlapped_work(op) if held[op] else [] for op in waits if needs_scheduling_fence(op, held[op])
+    }
+    earlier = {op: earlier_place(op, engines) for op in late if engines and held[op]}
     last = {op for op in waits if ends_a_loop(op)}
     early = {op: made_from_old_result(op) for op in walk(kernel, "tile.gemm")}
     for op in (op for op in walk(kernel, "tile.call") if "by_engine" in op.attributes):

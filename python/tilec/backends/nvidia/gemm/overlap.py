@@ -8,14 +8,15 @@ from itertools import takewhile
 
 from tilec._mlir import ir
 from tilec.analysis.evaluation import static_range
-from tilec.analysis.gemms import Gemm
 from tilec.ir.attributes import get_attr
-from tilec.ir.structure import Op, ancestors, current_threads, is_inside, statements, walk
+from tilec.ir.structure import Op, ancestors, current_threads, holder_of, is_inside, statements, walk
 from tilec.ir.types import buffer_type, lanes_of
 from tilec.ir.windows import root_of
 from tilec.target import Engines
 from tilec.transforms.passes import is_enabled
+from tilec.transforms.schedule.policies.costs import cycles_of
 
+_FAR = 1.25
 _SHORT, _MOST_REGISTERS = 8, 255
 SPECIAL_FUNCTIONS = tuple(f"math.{name}" for name in ("exp", "exp2", "log", "log2", "tanh", "rsqrt", "sin", "cos"))
 
@@ -26,10 +27,26 @@ def _since_last_gemm(op: Op) -> Iterator[Op]:
     return takewhile(lambda each: not walk(each, "tile.gemm", "tile.gemm_wait"), reversed(beside[: beside.index(op)]))
 
 
-def needs_scheduling_fence(wait: Op) -> bool:
+def stays_late(wait: Op, engines: Engines | None) -> bool:
+    """Whether to hold the work ahead of a wait there. Where special functions and conversions to 8 bits far outlast a
+    trip's gemms, those have long ended, and ptxas does better with a free hand."""
+    loop = holder_of(wait)
+    gemms = [op for op in statements(wait.operation.block) if op.name == "tile.gemm"]
+    if engines is not None and gemms and loop.name == "scf.for" and (encoded := walk(loop, "tile.encode")):
+        slow = operations(walk(loop, *SPECIAL_FUNCTIONS), loop) + operations(encoded, loop) / 2
+        if slow * len(current_threads(loop)) / engines.special_function > _FAR * _cycles(gemms, engines):
+            return False
+    return is_enabled(wait, "late_waits")
+
+
+def _cycles(gemms: list[Op], engines: Engines) -> float:
+    return sum(cycles_of(op, engines) for op in gemms)
+
+
+def needs_scheduling_fence(wait: Op, is_late: bool) -> bool:
     """ptxas 12.9 hoists a wait above the loops that are to run under the gemm, and crashes if a proxy fence is next
     before it. It moves nothing across a `pmevent`, which costs next to nothing."""
-    names = ("tile.proxy_fence", *(["scf.for"] if is_enabled(wait, "late_waits") else []))
+    names = ("tile.proxy_fence", *(["scf.for"] if is_late else []))
     return any(walk(op, *names) for op in _since_last_gemm(wait))
 
 
@@ -51,7 +68,7 @@ def results_of_overlapped_work(wait: Op) -> list[ir.Value]:
     used = {load.buffer for op in beside[beside.index(wait) :] for load in walk(op, "tile.load_slot")}
     return [
         buffer
-        for buffer in (_written_by(_since_last_gemm(wait)) if is_enabled(wait, "late_waits") else ())
+        for buffer in _written_by(_since_last_gemm(wait))
         if _is_whole_of_floats(buffer)
         # A short one may be a running total. A long one that is not used again is best left to be fused away.
         if get_attr(root_of(buffer), "layout").extent <= (_MOST_REGISTERS if buffer in used else _SHORT)
@@ -78,12 +95,19 @@ def _written_by(ops: Iterable[Op]) -> dict[ir.Value, None]:
     return dict.fromkeys(store.buffer for op in ops for store in walk(op, "tile.store_slot"))
 
 
-def _special_cycles(loop: Op, engines: Engines) -> float:
+def operations(ops: Iterable[Op], loop: Op) -> int:
+    """How many times one thread does `ops` in one trip of `loop`, each lane of a vector counted."""
+
     def repeats(op: Op) -> int:
-        loops = (each for each in ancestors(op) if each.name == "scf.for" and (each == loop or is_inside(each, loop)))
+        loops = (each for each in ancestors(op) if each.name == "scf.for" and each != loop and is_inside(each, loop))
         return lanes_of(op.result) * math.prod(len(static_range(each) or ()) for each in loops)
 
-    return sum(map(repeats, walk(loop, *SPECIAL_FUNCTIONS))) * len(current_threads(loop)) / engines.special_function
+    return sum(map(repeats, ops))
+
+
+def _special_cycles(loop: Op, engines: Engines) -> float:
+    count = operations(walk(loop, *SPECIAL_FUNCTIONS), loop) * len(static_range(loop) or ())
+    return count * len(current_threads(loop)) / engines.special_function
 
 
 def earlier_place(wait: Op, engines: Engines) -> tuple[Op, list[ir.Value]] | None:
@@ -94,11 +118,10 @@ def earlier_place(wait: Op, engines: Engines) -> tuple[Op, list[ir.Value]] | Non
     """
     beside, passed = statements(wait.operation.block), list(_since_last_gemm(wait))
     *before, previous = beside[: len(beside[: beside.index(wait)]) - len(passed)] or [None]
-    if previous is None or previous.name != "tile.gemm_wait" or not is_enabled(wait, "late_waits"):
+    if previous is None or previous.name != "tile.gemm_wait":
         return None
-    issued = [Gemm.of(op) for op in reversed(before) if op.name == "tile.gemm"]
-    awaited = issued[wait.pending.value : previous.pending.value]
-    cycles = sum(each.m * each.n * each.k * each.a.bits / 16 for each in awaited) / engines.matrix
+    issued = [op for op in reversed(before) if op.name == "tile.gemm"]
+    cycles = _cycles(issued[wait.pending.value : previous.pending.value], engines)
     loops = [op for op in passed if op.name == "scf.for"]
     # With no loop ahead of it, the gemms would have nothing to run under.
     found = next((op for op in loops[:-1] if 0 < cycles <= _special_cycles(op, engines)), None)

@@ -9,7 +9,7 @@ from tilec.ir.structure import Op, replace, walk
 from tilec.ir.types import bits_of, lanes_of, parse_type, scalar_name
 from tilec.target import Target
 from tilec.transforms.math.by_lanes import from_lanes, lanes
-from tilec.transforms.passes import flushes_subnormals, kernel_pass
+from tilec.transforms.passes import kernel_pass
 
 from ..target import converts
 
@@ -27,16 +27,6 @@ def lower_narrow_types(kernel: Op, target: Target) -> None:
         if (scalar_name(op.operands[0]), scalar_name(op.result)) == ("i8", "f16") and lanes_of(op.result) > 1:
             with ir.InsertionPoint(op), op.location:
                 replace(op, [_bytes_to_halves(op.operands[0], op.name == "arith.sitofp")])
-    for op in walk(kernel, "arith.extf") if flushes_subnormals(kernel) else ():
-        if (scalar_name(op.operands[0]), scalar_name(op.result)) == ("bf16", "f32"):
-            with ir.InsertionPoint(op), op.location:
-                replace(op, [_widen_by_shift(op.operands[0])])
-
-
-def _widen_by_shift(values: ir.Value) -> ir.Value:
-    """`cvt.ftz` would take the unit for special functions, at an eighth of the rate."""
-    halves, words, floats = (parse_type(name, lanes_of(values)) for name in ("i16", "i32", "f32"))
-    return arith.bitcast(floats, arith.shli(arith.extui(words, arith.bitcast(halves, values)), s.constant(16, words)))
 
 
 def _bytes_to_halves(values: ir.Value, signed: bool) -> ir.Value:

@@ -19,7 +19,7 @@ from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr, set_attr
 from tilec.ir.diagnostics import PassError
 from tilec.ir.effects import COLLECTIVE_OPS, is_pure
-from tilec.ir.schedules import PLACE, Place, set_place
+from tilec.ir.schedules import COURIER, PLACE, Place, set_place
 from tilec.ir.structure import Op, move_into, statements, walk
 from tilec.ir.types import buffer_type, parse_type
 from tilec.ir.windows import window_of
@@ -35,6 +35,7 @@ from tilec.transforms.schedule.synchronize import synchronize
 from .roles import split_roles
 from .software_pipeline import Item, Rotation, pipeline, reorder
 from .steps import Steps
+from .tokens import couriered, defer_signals, pass_tokens
 from .turns import take_turns
 
 
@@ -151,6 +152,9 @@ def expand_schedule(kernel: Op, target: Target) -> None:
     """Checks the schedule, and writes its pipelines, software pipelining and roles."""
     if not _has_schedule(kernel, target):
         return
+    # The courier's flags are ordered as if the program's threads had them, and tokens then pass that order on.
+    for op in (flags := couriered(kernel)):
+        set_place(op, Place())
     schedule = Schedule.read(Graph(kernel))
     try:
         synchronization = synchronize(schedule, target)
@@ -161,7 +165,10 @@ def expand_schedule(kernel: Op, target: Target) -> None:
     for wait in schedule.graph.repeatable_waits:
         # Whichever role the program names, each makes the wait if it needs it.
         set_place(wait, Place(relayed.get(wait)))
+    for op in (op for op in flags if op not in relayed):
+        set_place(op, Place(COURIER))
     _shift_stages(Steps(schedule, synchronization), synchronization)
+    pass_tokens(kernel)
     if len(schedule.roles) > 1:
         split_roles(kernel, schedule.roles, target)
     _merge_waits(kernel)
@@ -171,3 +178,4 @@ def expand_schedule(kernel: Op, target: Target) -> None:
     _start_engines(kernel)
     if not synchronizes_itself:
         take_turns(kernel, _lag(synchronization), target)
+    defer_signals(kernel)

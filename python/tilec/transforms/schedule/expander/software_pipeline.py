@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from tilec._mlir import ir
 from tilec._mlir.dialects import scf
+from tilec.analysis.integers import Integers
 from tilec.ir import control
 from tilec.ir import scalars as s
 from tilec.ir.attributes import copy_attrs, get_attr, set_attr
@@ -242,12 +243,16 @@ def pipeline(loop: Op, items: list[Item], core: range, rotations: Mapping[Op, Ro
     def moved(index: s.Int, trips: s.Int) -> s.Int:
         return s.add(index, s.mul(s.resize(trips, width), stride))
 
+    def is_trip(index: s.Int) -> s.Int:
+        integers = Integers()
+        return 1 if integers.bounds(index).high < integers.bounds(stop).low else s.compare("slt", index, stop)
+
     with ir.InsertionPoint(loop):
         # Steps with the same stages are built once, in a loop that LLVM unrolls.
         for first, end in itertools.pairwise([*(stage for stage in stages if stage < high), high]):
             with control.unrolled(end - first) as number:
                 indices = {stage: moved(start, s.add(number, first - stage)) for stage in stages if stage <= first}
-                runs = {stage: s.compare("slt", index, stop) for stage, index in indices.items()}
+                runs = {stage: is_trip(index) for stage, index in indices.items()}
                 rewriter.build_step(indices, {stage: [runs[first], runs[stage]] for stage in indices})
                 rewriter.end_step()
         loop.operands[0] = s.value_of(moved(start, high - low), loop.induction_variable.type)
@@ -261,7 +266,7 @@ def pipeline(loop: Op, items: list[Item], core: range, rotations: Mapping[Op, Ro
     with after(loop):
         trips = s.div(s.sub(s.sub(s.maximum(stop, s.add(start, 1)), start), 1), stride) if stages[-1] > low else 0
         last = moved(start, trips)
-        has_trip = {n: s.compare("slt", moved(start, n), stop) for n in range(stages[-1] - low)}
+        has_trip = {n: is_trip(moved(start, n)) for n in range(stages[-1] - low)}
         for late in range(low + 1, stages[-1] + 1):
             indices = {stage: moved(last, late - stage) for stage in stages if stage >= late}
             # In a short loop the prologue has made this step already.

@@ -32,6 +32,9 @@ def new_pipeline(
     """At the top of the kernel, after the buffers."""
     top = body_of(kernel)
     first = next((op for op in statements(top) if op.name not in ("tile.alloc", "tile.pipeline")), None)
+    for op in statements(top):
+        if op.name == "tile.alloc" and first is not None and first.is_before_in_block(op):
+            op.move_before(first)
     with at_end(top) if first is None else ir.InsertionPoint(first):
         if callable(team := options.get("team")):
             options["team"] = team()

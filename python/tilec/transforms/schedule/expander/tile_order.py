@@ -6,13 +6,18 @@ import functools
 from collections.abc import Sequence
 
 from tilec._mlir import ir
+from tilec.analysis.effects import accesses_in
 from tilec.analysis.integers import Integers
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
-from tilec.ir.structure import Op, walk
+from tilec.ir.control import NUM_STAGES
+from tilec.ir.structure import Op, kernel_of, walk
+from tilec.ir.types import buffer_type
 
-# Tiles go longest first within sections of about this many, so that the operands of a section stay in the cache.
-_SECTION = 512
+# Tiles go longest first within sections whose operands take about this many bytes, and so stay in the cache.
+_SECTION_BYTES = 16 << 20
+# The tiles of a section. With under a wave, long ones would start last.
+_NARROWEST, _WIDEST = 128, 512
 # The height of a band, where the program gives none.
 PANEL = 16
 
@@ -63,18 +68,28 @@ def rasterized(number: s.Int, extents: Sequence[s.Int], panel: s.Int, by_column:
     return [*((side, step) if by_column else (step, side)), *layer]
 
 
-def _longest_first(number: s.Int, extents: Sequence[s.Int], axis: int, trend: int) -> list[s.Int]:
+def _section(kernel: Op, tiles: s.Int) -> int:
+    loops = [op for op in walk(kernel, "scf.for", "scf.while") if NUM_STAGES in op.attributes]
+    roots = {each.root for loop in loops for each in accesses_in(loop, "global")}
+    tensors = [buffer_type(root.result) for root in roots]
+    if not isinstance(tiles, int) or not all(isinstance(extent, int) for each in tensors for extent in each.shape):
+        return _WIDEST // 2
+    touched = sum(each.size * each.bits // 8 for each in tensors)
+    return min(max(_SECTION_BYTES * tiles // max(touched, 1), _NARROWEST), _WIDEST)
+
+
+def _longest_first(number: s.Int, extents: Sequence[s.Int], section: int, axis: int, trend: int) -> list[s.Int]:
     """The axis that sets the length is walked slowest within a section of the others. The first may be narrow."""
     length, rest = extents[axis], [extent for other, extent in enumerate(extents) if other != axis]
     others = product(rest)
-    width = s.minimum(s.div(s.add(length, _SECTION - 1), length), others)
+    width = s.minimum(s.div(s.add(length, section - 1), length), others)
     first = s.add(s.rem(s.sub(others, 1), width), 1)
     is_first = 0 if isinstance(first, int) and first == width else s.compare("slt", number, s.mul(first, length))
     # With this many tiles ahead of it, the first section would be as wide as the others.
     missing = s.select(is_first, 0, s.sub(width, first))
     number, width = s.add(number, s.mul(missing, length)), s.select(is_first, first, width)
-    column, place, section = *s.digits(number, [width, length]), s.div(number, s.mul(width, length))
-    digits = s.digits(s.sub(s.add(s.mul(section, width), column), missing), rest)
+    column, place, before = *s.digits(number, [width, length]), s.div(number, s.mul(width, length))
+    digits = s.digits(s.sub(s.add(s.mul(before, width), column), missing), rest)
     digits.insert(axis, s.sub(s.sub(length, 1), place) if trend > 0 else place)
     return digits
 
@@ -83,7 +98,7 @@ def place_in_order(loop: Op, number: s.Int, extents: Sequence[s.Int], panel: s.I
     if panel is not None:
         return rasterized(number, extents, panel, bool(get_attr(loop, "panel_by_column")))
     if trend := get_attr(loop, "longest_first"):
-        return _longest_first(number, extents, *trend)
+        return _longest_first(number, extents, _section(kernel_of(loop), product(extents)), *trend)
     return s.digits(number, extents)
 
 

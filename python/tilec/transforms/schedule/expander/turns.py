@@ -29,8 +29,8 @@ from tilec.transforms.schedule.policies.costs import cycles_of
 
 from .steps import new_pipeline
 
-# As a share of the gemms' cycles. Attention has 0.9 at a head of 128, and gains; at 256 it has 0.6, and loses.
-_LEAST_WORK = 0.75
+# As a share of the gemms' cycles. Attention has 1.2 at a head of 96, and gains; at 128 it has 0.9, and loses.
+_LEAST_WORK = 1
 # The cycles by which a warpgroup is to finish ahead of the next.
 _HEAD_START = 2048
 _STOPPING_OPS = ("tile.barrier", "tile.block_count", "tile.pipeline_acquire", "tile.parallel", *FLAG_OPS, *FOREIGN_OPS)

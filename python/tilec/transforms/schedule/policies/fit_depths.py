@@ -18,6 +18,7 @@ from tilec.target import Target
 from tilec.transforms.passes import is_enabled, kernel_pass, rely_on
 from tilec.transforms.schedule.occupancy import (
     bytes_for_all_teams,
+    most_blocks,
     resident_blocks,
     role_budgets,
     shared_bytes_for_each,
@@ -85,5 +86,7 @@ def fit_depths(kernel: Op, target: Target) -> None:
     set_attr(kernel, "min_blocks_per_sm", blocks)
     if (budgets := role_budgets(kernel, blocks, target)) and is_enabled(kernel, "register_budgets"):
         set_roles(kernel, [role._replace(registers=budgets[role is not roles[0]]) for role in roles])
-        if is_enabled(kernel, "fitted_rings"):
-            _deepen(kernel, blocks, target)
+    elif budgets or most_blocks(kernel, target) > 1:
+        return
+    if is_enabled(kernel, "fitted_rings"):
+        _deepen(kernel, blocks, target)

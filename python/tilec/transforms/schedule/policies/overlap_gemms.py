@@ -20,6 +20,7 @@ from typing import NamedTuple
 from tilec.analysis.evaluation import static_range
 from tilec.analysis.footprint import bytes_without_reuse, version_bytes
 from tilec.analysis.gemms import choose_implementation
+from tilec.analysis.integers import Integers
 from tilec.ir.control import NUM_STAGES
 from tilec.ir.diagnostics import remark
 from tilec.ir.effects import COLLECTIVE_OPS
@@ -30,7 +31,7 @@ from tilec.target import Engines, Target
 from tilec.transforms.passes import is_enabled, kernel_pass, rely_on
 from tilec.transforms.schedule.graph import Edge, Graph, Node, Scope
 from tilec.transforms.schedule.occupancy import consumer_registers, resident_blocks, shared_bytes_for_each
-from tilec.transforms.schedule.plan import COPY, Schedule, Time, engine_of, is_explicit
+from tilec.transforms.schedule.plan import COPY, Schedule, Time, engine_of, is_bulk_store, is_explicit
 
 from .costs import Costs
 
@@ -202,6 +203,30 @@ def _overlap(loop: _Loop, target: Target) -> None:
         remark(loop.gemms[-1].op, f"the loop's other work does not run under this gemm: {reason}")
 
 
+def _delay_stores(loop: _Loop) -> None:
+    """A trip that ends by sending a tile would wait there, with the matrix unit idle, for its writes to shared memory.
+
+    They have ended by the time that the next trip has waited for a gemm and done something with its result.
+    """
+    schedule, order = loop.schedule, loop.schedule.in_order(loop.scope)
+    late = {node for node in order if is_bulk_store(node.op) and not node.predicate}
+    late = {node for node in late if loop.following[node] <= late}
+    if not late or any(schedule.times[node].stage for node in order):
+        return
+    # With a branch round the prologue or inside it, ptxas would copy the sums, and so serialize the gemms.
+    op, integers = loop.scope.op, Integers()
+    if any(node.op.name == "scf.if" or node.predicate or node.inner for node in order):
+        return
+    if op.name != "scf.for" or integers.bounds(op.lowerBound).high >= integers.bounds(op.upperBound).low:
+        return
+    late |= {node for node in order if not node.accesses and set() < loop.following[node] <= late and not node.fences}
+    first = next((n for n in order if n not in loop.gemms and loop.costs.awaited.get(n) and n not in late), None)
+    sinks = [edge.sink for edge in loop.edges if edge.distance and edge.source in late and edge.sink not in late]
+    if first is not None and all(order.index(sink) > order.index(first) for sink in sinks):
+        rely_on("late_stores")
+        schedule.arrange({node: Time(1, schedule.times[first].order + 0.5) for node in late})
+
+
 def _obstacle(scope: Scope, gemms: list[Node], schedule: Schedule) -> str | None:
     if not scope.is_flexible:
         return "the loop may end early"
@@ -234,5 +259,7 @@ def overlap_gemms(kernel: Op, target: Target) -> None:
         if reason := _obstacle(scope, gemms, schedule):
             remark(gemms[-1].op, f"the loop's other work does not run under this gemm: {reason}")
         else:
-            _overlap(_Loop(scope, gemms, schedule, target.engines), target)
+            _overlap(loop := _Loop(scope, gemms, schedule, target.engines), target)
+            if is_enabled(kernel, "late_stores"):
+                _delay_stores(loop)
     schedule.write()

@@ -4,6 +4,7 @@
 
 Only loads move, and no arithmetic on their results, so nothing waits for them until the next step. Those of a
 parallel loop that are the same in every trip go ahead of the loop, since LLVM moves no load that has a bounds check.
+A serial loop gets the same where it reduces in each trip, and the grid has too few threads to hide its loads.
 """
 
 from __future__ import annotations
@@ -17,12 +18,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tilec._mlir import ir
-from tilec.analysis.effects import accesses_in, written_storage
+from tilec.analysis.effects import Access, accesses_in, written_storage
 from tilec.analysis.footprint import SPARE_REGISTERS, bytes_without_reuse, registers_needed
 from tilec.analysis.lanes import Lanes
+from tilec.analysis.live_ranges import pipelined_loop_round
 from tilec.ir import control
 from tilec.ir import scalars as s
-from tilec.ir.attributes import get_attr
+from tilec.ir.attributes import get_attr, set_attr
+from tilec.ir.effects import EXPLICIT_SYNC_OPS
 from tilec.ir.layouts import annotate_loop
 from tilec.ir.schedules import Place, Role, place_of, roles_of, set_place
 from tilec.ir.structure import (
@@ -48,6 +51,7 @@ from tilec.transforms.builders.hoisting import hoisted, sources_in
 from tilec.transforms.lower.vectorize import find_moves
 from tilec.transforms.passes import is_enabled, kernel_pass
 from tilec.transforms.schedule.graph import Graph, Node, Scope
+from tilec.transforms.schedule.occupancy import most_blocks
 from tilec.transforms.schedule.plan import Schedule, Time, is_explicit
 
 from .costs import Costs
@@ -84,7 +88,8 @@ def _room(loop: Op, role: Role, schedule: Schedule, target: Target) -> float:
     threads = kernel.threads.value + target.role_size * (len(schedule.roles) > 1)
     # Two blocks keep a matrix unit busy.
     enough = 2 if walk(loop, "tile.gemm") else -(-_THREADS_ENOUGH // threads)
-    blocks = min(enough, target.shared_capacity // max(bytes_without_reuse(kernel), 1))
+    fitting = target.shared_capacity // max(bytes_without_reuse(kernel), 1)
+    blocks = int(min(enough, fitting, most_blocks(kernel, target)))
     while blocks > 1 and target.entry_registers(threads, blocks) < needed:
         blocks -= 1
     return target.entry_registers(threads, max(blocks, get_attr(kernel, "min_blocks_per_sm", 1))) - needed
@@ -182,9 +187,25 @@ def _users_of(load: Op, scope: Scope, graph: Graph) -> list[Node]:
     return [node for node in scope.nodes if any(is_inside(load, op) for op in graph.inputs_of(node))]
 
 
+def _is_settled(read: Access, loop: Op, schedule: Schedule) -> bool:
+    """Whether the element is the same a trip earlier, as where each trip reads an element and then replaces it."""
+    graph = schedule.graph
+    if read.storage not in graph.written:
+        return True
+    writes = [each for each in accesses_in(loop, "global") if each.writes and each.shares_storage(read)]
+    if len(schedule.roles) > 1 or graph.signals or graph.has_own_roles:
+        return False
+    place = statements(loop.body).index
+    return all(
+        place(statement_in(loop.body, read.op)) < place(statement_in(loop.body, write.op))
+        and not graph.regions.meeting_in(write, read, loop)
+        for write in writes
+    )
+
+
 def _chosen(scope: Scope, schedule: Schedule, target: Target) -> list[tuple[_Prefetch, list[Node]]]:
     graph, loop = schedule.graph, scope.op
-    loads = [a.op for a in accesses_in(loop, "global") if a.op.name == "tile.load" and a.storage not in graph.written]
+    loads = [a.op for a in accesses_in(loop, "global") if a.op.name == "tile.load" and _is_settled(a, loop, schedule)]
     plans = [plan for load in loads if "order" not in load.attributes and (plan := _plan(load, loop))]
     rooms: dict[str, float] = {}
     chosen = []
@@ -249,6 +270,23 @@ def _read_under_gemm(spread: Op, loop: Op, kernel: Op, target: Target) -> None:
             set_place(ahead, place_of(spread))
 
 
+def _serial_loops(kernel: Op, target: Target) -> list[Op]:
+    """Those whose every trip would wait for memory, and then for a reduction, which keeps them from being unrolled."""
+    if most_blocks(kernel, target) * kernel.threads.value > _THREADS_ENOUGH // 2:
+        return []
+    if len(roles_of(kernel)) > 1 or walk(kernel, "tile.threads", "tile.placed", "tile.gemm", *EXPLICIT_SYNC_OPS):
+        return []
+    return [
+        loop
+        for loop in walk(kernel, "scf.for")
+        if not any(name in loop.attributes for name in (control.NUM_STAGES, control.UNROLL))
+        and not enclosing(loop, "tile.parallel")
+        and not pipelined_loop_round(loop)
+        and walk(loop, "scf.for", "scf.while") == [loop]
+        and walk(loop, "tile.reduce")
+    ]
+
+
 @kernel_pass("tile-prefetch-small-loads")
 def prefetch_small_loads(kernel: Op, target: Target) -> None:
     """Starts the small loads of a pipelined loop one stage early, into registers."""
@@ -257,11 +295,14 @@ def prefetch_small_loads(kernel: Op, target: Target) -> None:
     for loop in loops if len(roles_of(kernel)) > 1 and not is_explicit(kernel) else ():
         for spread in (op for op in statements(loop.body) if op.name == "tile.parallel"):
             _read_under_gemm(spread, loop, kernel, target)
+    loops += (serial := _serial_loops(kernel, target))
     loops = [loop for loop in loops if any(a.op.name == "tile.load" for a in accesses_in(loop, "global"))]
     if not loops or not is_enabled(kernel, "register_prefetch") or is_explicit(kernel):
         return
     for loop in loops:
         _read_variables_ahead(loop)
+        if loop in serial:
+            set_attr(loop, control.NUM_STAGES, 2)
     schedule = Schedule.read(graph := Graph(kernel))
     scopes = [scope for scope in graph.scopes if scope.op in loops and scope.is_flexible]
     scopes = [
@@ -289,3 +330,5 @@ def prefetch_small_loads(kernel: Op, target: Target) -> None:
             order = -1 if user is None else schedule.times[graph.nodes[user]].order + 0.5
             schedule.arrange({graph.nodes[op]: Time(stage, order)})
         schedule.write()
+    for loop in serial:
+        set_attr(loop, control.NUM_STAGES, None)

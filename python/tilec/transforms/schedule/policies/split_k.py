@@ -1,8 +1,7 @@
 """Splits the loop over K of the tiles that would leave most multiprocessors idle: those of a last, partial wave.
 
-The grid becomes one row of whole tiles, and then of parts. Each part leaves its sums in a workspace and counts itself.
-The one that comes last adds all of them up, in the order of K, and runs the epilogue. So no block waits for another,
-and every launch rounds alike.
+The grid becomes one row of whole tiles, and then of parts. The part that comes last adds all of them up, and runs the
+epilogue. If every tile has many parts, they share that work by strips of rows. Every launch rounds alike.
 
 Where equal parts would still leave some idle, those take a short last part of several tiles each. That fills the wave
 as stream-K does, but the tiles go through K in step, and so share their operands in the cache.
@@ -13,10 +12,8 @@ The same estimate says whether an odd grid is worth a row of spare tiles, so tha
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
 
 from tilec._mlir import ir
-from tilec._mlir.dialects import scf, tile
 from tilec.analysis.carried import only_adds
 from tilec.analysis.effects import accesses_in, by_root, waits_for_others, written_storage
 from tilec.analysis.evaluation import static_range
@@ -26,17 +23,19 @@ from tilec.analysis.live_ranges import live_ranges, reads_old_value
 from tilec.analysis.sequential import is_sequential
 from tilec.ir import control
 from tilec.ir import scalars as s
-from tilec.ir.attributes import copy_attrs, enum_attr, get_attr, set_attr
+from tilec.ir.attributes import copy_attrs, get_attr, set_attr
 from tilec.ir.diagnostics import remark
-from tilec.ir.structure import Op, after, at_start, body_of, definer, is_inside, move_into, replace, statements, walk
-from tilec.ir.types import BufferType, buffer_type, parse_type
+from tilec.ir.structure import Op, at_end, at_start, body_of, definer, is_inside, move_into, replace, statements, walk
+from tilec.ir.types import buffer_type
 from tilec.ir.windows import scope_of
 from tilec.target import Target
 from tilec.transforms.passes import is_enabled, kernel_pass
 from tilec.transforms.schedule.expander.tile_order import PANEL, rasterized
 from tilec.transforms.schedule.graph import Declined, Graph, describe
+from tilec.transforms.schedule.partial_sums import PartialSums
 from tilec.transforms.schedule.run_ahead import specialization_refusal
 from tilec.transforms.schedule.spare_tiles import add_spare_tiles, epilogue_of
+from tilec.transforms.schedule.strips import Strips
 from tilec.transforms.schedule.tile_dependence import TileDependence
 
 from .costs import requests_for_a_line
@@ -71,13 +70,6 @@ def _sums(loop: Op, kernel: Op) -> list[Op]:
             raise Declined(f"'{label}' is cleared under a condition")
         found.append(root)
     return found
-
-
-def _workspace(label: str, shape: Sequence[int], element: str, zeroed: bool = False) -> ir.Value:
-    type_ = BufferType(tuple(shape), element, "global")
-    address = tile.workspace(ir.Type.parse("!tile.ptr"), type_.size * type_.bits // 8, zeroed=zeroed)
-    strides = [math.prod(type_.shape[dim + 1 :]) for dim in range(len(shape))]
-    return tile.tensor(type_.to_ir(), label, address, [*map(s.constant, type_.shape)], [*map(s.constant, strides)], [])
 
 
 def _renumber(kernel: Op, split: Partition) -> tuple[s.Int, s.Int, s.Int]:
@@ -121,76 +113,9 @@ def _shorten(loop: Op, is_part: s.Int, part: s.Int, split: Partition) -> None:
         move_into(ir.InsertionPoint.current.block, statements(loop.body))
 
 
-def _place(at: list[ir.Value], shape: Sequence[int], is_transposed: bool) -> s.Int:
-    """A warp holds squares of 8 x 8 sums, so each of those lies in one piece."""
-    if len(shape) != 2 or shape[0] % 8 or shape[1] % 8:
-        return s.linearize(at, shape)
-    at, shape = (at[::-1], shape[::-1]) if is_transposed else (at, shape)
-    squares = [s.div(index, 8) for index in at] + [s.rem(index, 8) for index in at]
-    return s.linearize(squares, [shape[0] // 8, shape[1] // 8, 8, 8])
-
-
 def _runs_down_columns(gemm: Op, target: Target) -> bool:
     implementation = choose_implementation(gemm, target)
     return implementation is not None and vector_run(implementation.fragment_layouts(Gemm.of(gemm))["c"])[0] == 0
-
-
-def _add_up(
-    kernel: Op, sums: list[Op], is_part: s.Int, own: s.Int, part: s.Int, split: Partition, target: Target
-) -> ir.Value:
-    """Gives whether this block has the tile's sums."""
-    word, types = parse_type("i32"), [buffer_type(root.result) for root in sums]
-    arrived, count = control.allocate(kernel, "parts arrived", BufferType((1,), "i32", "shared")), split.parts
-    has_sums = control.allocate(kernel, "has sums", BufferType((1,), "i1", "local"))
-    # The first word is the counter of tiles.
-    counters = _workspace("part counters", [1 + split.split], "i32", zeroed=True)
-    is_transposed = _runs_down_columns(walk(kernel, "tile.gemm")[0], target)
-    size = sum(type_.size for type_ in types)
-    partial = {t.element: _workspace("partial sums", [split.split, count, size], t.element) for t in types}
-
-    def each_element(build: Callable[[Op, BufferType, list[ir.Value], s.Int], None]) -> None:
-        for number, (root, type_) in enumerate(zip(sums, types)):
-            with control.parallel(type_.shape) as at:
-                build(
-                    root, type_, at, s.add(_place(at, type_.shape, is_transposed), sum(t.size for t in types[:number]))
-                )
-
-    def leave(root: Op, type_: BufferType, at: list[ir.Value], flat: s.Int) -> None:
-        control.store(control.load(root.result, at), partial[type_.element], [own, part, flat])
-
-    def add(root: Op, type_: BufferType, at: list[ir.Value], flat: s.Int) -> None:
-        value = control.load(partial[type_.element], [own, other, flat])
-        control.store(s.combine("add", type_.element, control.load(root.result, at), value), root.result, at)
-
-    def is_last() -> s.Int:
-        return s.compare("eq", control.load(arrived, [0]), count - 1)
-
-    entry = [s.value_of(s.add(own, 1))]
-    control.store(s.constant(1, "i1"), has_sums, [0])
-    with control.when(is_part):
-        # The longer of two parts expects to come last, and then has nothing to leave.
-        if peeks := split.equal == 1:
-            with control.parallel([1]):
-                control.store(control.load(counters, entry, order=enum_attr("order", "acquire")), arrived, [0])
-        with control.when(s.xor(is_last(), 1) if peeks else None):
-            each_element(leave)
-            with control.parallel([1]):
-                adding, order = enum_attr("combiner", "add"), enum_attr("order", "acq_rel")
-                control.store(tile.atomic(word, adding, s.constant(1), counters, entry, order=order), arrived, [0])
-        control.store(has_all := is_last(), has_sums, [0])
-        with control.when(has_all):
-            with control.parallel([1]):
-                tile.atomic(word, enum_attr("combiner", "exchange"), s.constant(0), counters, entry)
-            if count == 2:
-                # A sum of two terms has no order.
-                other = s.sub(1, part)
-                each_element(add)
-            else:
-                for root, type_ in zip(sums, types):
-                    tile.FillOp(s.constant(0, type_.element), root.result)
-                with control.loop(0, count, unroll=1) as other:
-                    each_element(add)
-    return control.load(has_sums, [0])
 
 
 def _shared_by_neighbours(kernel: Op, loop: Op, extents: list[int], target: Target) -> dict[int, list[Op]]:
@@ -213,16 +138,29 @@ def _shared_by_neighbours(kernel: Op, loop: Op, extents: list[int], target: Targ
     return {axis: [op for op in copies if axis not in tiles.varies_along([op.source])] for axis in axes}
 
 
-def _split(kernel: Op, loop: Op, sums: list[Op], split: Partition, target: Target) -> None:
+def _split(kernel: Op, loop: Op, sums: list[Op], split: Partition, strips: Strips | None, target: Target) -> None:
+    is_transposed = not split.height and _runs_down_columns(walk(kernel, "tile.gemm")[0], target)
     with at_start(body_of(kernel)):
         is_part, own, part = _renumber(kernel, split)
-    top = statements(body_of(kernel))
-    with after(loop), loop.location:
+    epilogue = _epilogue(loop)
+    with ir.InsertionPoint(loop), loop.location:
+        partial = PartialSums(kernel, sums, own, split.split, part, split.parts, is_transposed)
+        if split.height:
+            partial.start()
         _shorten(loop, is_part, part, split)
-        branch = scf.IfOp(_add_up(kernel, sums, is_part, own, part, split, target))
-        scf.YieldOp([], ip=ir.InsertionPoint(branch.then_block))
-    move_into(branch.then_block, [op for op in top[top.index(loop) + 1 :] if op.name != "tile.alloc"])
+    with at_end(body_of(kernel)), loop.location:
+        if strips and split.height:
+            partial.add_together(strips, split.height)
+        else:
+            # The longer of two parts expects to come last.
+            with control.when(partial.add_by_last(is_part, peeks=split.equal == 1)):
+                move_into(ir.InsertionPoint.current.block, epilogue)
     loop.erase()
+
+
+def _epilogue(loop: Op) -> list[Op]:
+    top = statements(loop.operation.block)
+    return [op for op in top[top.index(loop) + 1 :] if op.name != "tile.alloc"]
 
 
 @kernel_pass("tile-split-k")
@@ -240,13 +178,19 @@ def split_k(kernel: Op, target: Target) -> None:
     if is_special or walk(kernel, "tile.placed", "tile.workspace") or not is_enabled(kernel, "barriers"):
         return
     waves = Waves(loop, target.engines, target.multiprocessors, _shared_by_neighbours(kernel, loop, static, target))
-    best, sums = waves.best(static, is_enabled(kernel, "split_k")), []
+    best, sums, strips = waves.best(static, is_enabled(kernel, "split_k")), [], None
     try:
         sums = _sums(loop, kernel) if best.parts > 1 else []
     except Declined as reason:
         remark(loop, f"the loop is not split among the multiprocessors that the last wave leaves idle: {reason}")
         best = waves.best(static, may_split=False)
-    if best.axis is not None and best.extents != static:
+    if sums and is_enabled(kernel, "shared_sums"):
+        try:
+            shared = waves.best(static, True, buffer_type(sums[0].result).shape[0])
+            best, strips = shared, Strips.of(_epilogue(loop), sums, kernel) if shared.height else None
+        except Declined as reason:
+            remark(loop, f"one block adds up all the parts of a split tile: {reason}")
+    if best.axis is not None and list(best.extents) != static:
         add_spare_tiles(kernel, best.axis, epilogue_of(kernel, Graph(kernel)))
     if best.parts > 1:
-        _split(kernel, loop, sums, best, target)
+        _split(kernel, loop, sums, best, strips, target)

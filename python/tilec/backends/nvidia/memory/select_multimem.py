@@ -19,7 +19,7 @@ from tilec.transforms.builders.copies import padding_of
 from tilec.transforms.builders.pointers import advance, element_offset, global_pointer
 from tilec.transforms.passes import kernel_pass
 
-from . import ptx
+from .. import ptx
 
 
 def _word_count(op: Op) -> int:

@@ -23,10 +23,10 @@ from tilec.transforms.builders.memory_order import fenced, reach_in, reach_of
 from tilec.transforms.builders.pointers import pointer_of_rank, pointer_type
 from tilec.transforms.passes import kernel_pass
 
-from . import ptx
-from .ptx import in_cluster
-from .tcgen05.addresses import cta_group, is_leader, leader_rank
-from .tma import Transfer, may_be_negative, plan_transfer
+from .. import ptx
+from ..ptx import in_cluster
+from ..tcgen05.addresses import cta_group, is_leader, leader_rank
+from ..tma import Transfer, may_be_negative, plan_transfer
 
 # TMA's coordinates are signed words.
 _COORDINATES = 2**31

@@ -31,7 +31,7 @@ from tilec.transforms.builders.positions import Placement
 from tilec.transforms.math.by_lanes import from_lanes, lanes
 from tilec.transforms.passes import is_enabled, kernel_pass
 
-from . import ptx
+from .. import ptx
 
 _FIRST_CHIP = {"tile.load": 75, "tile.store": 90}
 _BY_HAND = ("asynchronous", "coalesced_width", "loop_layout")

@@ -19,7 +19,7 @@ from tilec.target import Target
 from tilec.transforms.builders.memory_order import fenced, reach_in, reach_of, relaxed
 from tilec.transforms.passes import kernel_pass
 
-from . import ptx
+from .. import ptx
 
 _CONSTRAINTS = {16: "h", 32: "r", 64: "l"}
 
