@@ -1,4 +1,4 @@
-"""GEMM and reduce-scatter in one kernel: a tile's sum goes round the ranks by TMA, while the next is multiplied."""
+"""GEMM and reduce-scatter in one kernel: the ranks add to a tile in turn, by TMA, while they multiply the next."""
 
 import torch
 
@@ -11,23 +11,22 @@ from tilec import distributed
 
 @tilec.jit
 def matmul_reduce_scatter(
-    A, B, Partials, Arrived, Calls, ranks, dtype=T.float16, block_M=128, block_N=128, block_K=64, stages=6, threads=128
+    A, B, C, Arrived, Calls, ranks, dtype=T.float16, block_M=128, block_N=256, block_K=64, stages=4, threads=256
 ):
-    """On rank r, C = the sum over all ranks of A[r] @ B. Each rank has its own part of K.
+    """Sets C on rank r to the sum over all ranks of A[r] @ B. Each rank has its own part of K.
 
-    With tiles this small two teams of threads take turns, so one's waits and stores run under the other's gemms.
+    The sum is rounded after each rank, as in a ring of NCCL's, and its order is fixed.
     """
     M, N, K = T.const("M, N, K")
     columns, rows = T.ceildiv(N, block_N), T.ceildiv(M, block_M)
     A: T.Tensor((ranks, M, K), dtype)
     B: T.Tensor((K, N), dtype)
-    Partials: T.SymmetricTensor((ranks - 1, M, N), dtype, ranks=ranks)
+    C: T.SymmetricTensor((M, N), dtype, ranks=ranks)
     Arrived: T.SymmetricTensor((ranks - 1, rows, columns), T.int32, ranks=ranks)
     Calls: T.SymmetricTensor((ranks,), T.int32, ranks=ranks)
-    C = T.empty((M, N), dtype)
     rank = T.get_rank()
 
-    # Every rank counts this rank's calls. That tells them that Partials is free again, and no flag is ever cleared.
+    # Every rank counts this rank's calls. That tells them that C is free again, and no flag is ever cleared.
     with T.Kernel(1, threads=32):
         T.pdl_trigger()
         T.signal(Calls[:, rank])
@@ -47,26 +46,22 @@ def matmul_reduce_scatter(
             T.gemm(A_tile, B_tile, acc)
         # The launch before this one touches only Calls.
         T.pdl_sync()
-        # A sum skips a rank, which gives it a whole step to arrive and halves its roundings. The owner gets two.
-        for earlier in range(T.max(step - 2, 0), T.if_then_else(step < ranks - 1, step - 1, step)):
-            T.wait(Arrived[rank, earlier, by, bx], Calls[rank, rank])
-            for i, j in T.Parallel(block_M, block_N):
-                acc[i, j] += Partials[rank, earlier, by * block_M + i, bx * block_N + j]
-        if step < ranks - 1:
-            successor = (rank + ranks - T.min(2, ranks - 1 - step)) % ranks
-            T.wait(Calls[rank, successor], Calls[rank, rank])
-            T.copy(acc, Partials[successor, step, by * block_M, bx * block_N])
-            T.signal(Arrived[successor, step, by, bx])
+        if step == 0:
+            T.wait(Calls[rank, owner], Calls[rank, rank])
+            T.copy(acc, C[owner, by * block_M, bx * block_N])
         else:
-            T.copy(acc, C[by * block_M, bx * block_N])
-    return C
+            # The next rank had this tile a whole step ago. No two ranks add at once, so the device's scope will do.
+            T.wait(Arrived[rank, step - 1, by, bx], Calls[rank, rank])
+            T.atomic_add(C[owner, by * block_M, bx * block_N], acc, scope="device")
+        if step < ranks - 1:
+            T.signal(Arrived[(rank + ranks - 1) % ranks, step, by, bx])
 
 
-def buffers(M, N, dtype=torch.float16, block_M=128, block_N=128):
-    """Partials, Arrived and Calls, which serve any number of calls."""
+def buffers(M, N, dtype=torch.float16, block_M=128, block_N=256):
+    """C, Arrived and Calls, which serve any number of calls."""
     ranks, tiles = distributed.get_world_size(), (tilec.cdiv(M, block_M), tilec.cdiv(N, block_N))
     flags = [distributed.zeros(shape, torch.int32) for shape in ((ranks - 1, *tiles), ranks)]
-    return distributed.empty((ranks - 1, M, N), dtype), *flags
+    return distributed.empty((M, N), dtype), *flags
 
 
 def check_rank(M=100, N=136, K=136, calls=2, block_M=64, block_N=128, stages=2, threads=128):
@@ -75,9 +70,12 @@ def check_rank(M=100, N=136, K=136, calls=2, block_M=64, block_N=128, stages=2, 
     shared, results = buffers(M, N, block_M=block_M, block_N=block_N), []
     inputs = [(*random_on_ranks(2 * call, ranks, M, K), *random_on_ranks(2 * call + 1, K, N)) for call in range(calls)]
     for A, _, B, _ in inputs:
-        results.append(matmul_reduce_scatter(A, B, *shared, ranks, **tiling))
+        matmul_reduce_scatter(A, B, *shared, ranks, **tiling)
+        results.append(shared[0].clone())
     for C, (_, every_A, _, every_B) in zip(results, inputs):
-        assert_close(C.cpu(), (every_A[:, rank].double() @ every_B.double()).sum(0), through=torch.float16)
+        products = (every_A[:, rank].double() @ every_B.double()).half()
+        in_turn = sum(products[(rank - 1 - step) % ranks] for step in range(ranks))
+        assert_close(C.cpu(), in_turn, through=torch.float16)
 
 
 def main():

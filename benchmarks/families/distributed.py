@@ -43,19 +43,21 @@ def _calls(ranks):
     return Calls
 
 
+def _scattered(A, B, C, *rest):
+    gemm_reduce_scatter.matmul_reduce_scatter(A, B, C, *rest)
+    return C
+
+
 def _with_flags_set(M, N, K, ranks=_RANKS_ON_ONE_GPU):
-    """The reduce-scatter still stores and adds its partial sums. The all-gather has nothing to send."""
+    """The reduce-scatter still adds every tile to its owner's sum. The all-gather has nothing to send."""
     rows, B = M // ranks, _random(K, N)
-    Gathered, Partials = (_as_rank_0(_random(ranks, *shape)) for shape in ((ranks, rows, K), (ranks - 1, rows, N)))
+    Gathered, C = (_as_rank_0(_random(ranks, *shape)) for shape in ((ranks, rows, K), (rows, N)))
     A, product = Gathered.clone(), Gathered.float() @ B.float()
     gathering = Gathered, _flags(ranks, ranks, rows // 256), _calls(ranks), ranks
-    scattering = Partials, _flags(ranks, ranks - 1, rows // 128, N // 128), _calls(ranks), ranks
+    scattering = C, _flags(ranks, ranks - 1, rows // 128, N // 256), _calls(ranks), ranks
     fused = {
         "all-gather GEMM": (lambda: all_gather_gemm.all_gather_matmul(A[0], B, *gathering, senders=0), product),
-        "GEMM reduce-scatter": (
-            lambda: gemm_reduce_scatter.matmul_reduce_scatter(A, B, *scattering),
-            product[0] + Partials[-2:].float().sum(0),
-        ),
+        "GEMM reduce-scatter": (lambda: _scattered(A, B, *scattering), product[0] + C),
     }
     for name, (function, expected) in fused.items():
         row = {"kernel": name, "M": M, "N": N, "K": K}
@@ -123,7 +125,7 @@ def _gemms_across_gpus(M, N, K, ranks):
     )
     yield _race(
         {"kernel": "GEMM reduce-scatter", **sizes},
-        lambda: gemm_reduce_scatter.matmul_reduce_scatter(A, B, *scattering, ranks),
+        lambda: _scattered(A, B, *scattering, ranks),
         multiply_then_scatter,
     )
 

@@ -68,23 +68,22 @@ def test_the_fused_gemms_keep_the_plain_ones_schedule(target, monkeypatch):
         assert "resident_blocks" in str(launch.grid) or "try_cancel" in ptx
         return launch.threads, launch.cluster, rings, counts
 
-    tiling = {"block_N": 128, "stages": 6, "threads": 256}
     plain = large("gemm", "matmul", target, monkeypatch, M=8192)
     gather = large("all_gather_gemm", "all_gather_matmul", target, monkeypatch, M=1024, ranks=8)
-    scatter = large("gemm_reduce_scatter", "matmul_reduce_scatter", target, monkeypatch, M=1024, ranks=8, **tiling)
-    assert outline(plain) == outline(gather)
-    assert outline(large("gemm", "matmul", target, monkeypatch, M=8192, **tiling)) == outline(scatter)
-    # No load of the reduce-scatter needs a flag, and its tiles go to their owner by TMA.
-    assert "ld.acquire.sys" not in roles_of(scatter.asm["ptx"])[0]
-    assert "tensor.4d.global.shared" in scatter.asm["ptx"]
+    scatter = large("gemm_reduce_scatter", "matmul_reduce_scatter", target, monkeypatch, M=1024, ranks=8)
+    assert outline(plain) == outline(gather) == outline(scatter)
+    # The consumers leave the flags to a courier, and their tiles go to the owner by TMA.
+    assert any("courier" in name for name, *_ in scatter.binary.launches[-1].shared_ranges)
+    assert target != "sm_90a" or ".sys" not in roles_of(scatter.asm["ptx"])[1]
+    assert "cp.reduce.async.bulk.tensor" in scatter.asm["ptx"]
 
 
 def test_only_the_producer_waits_for_a_tiles_flag(monkeypatch):
     kernel = large("all_gather_gemm", "all_gather_matmul", "sm_90a", monkeypatch, M=1024, ranks=8, senders=0)
     producer, consumers = roles_of(kernel.asm["ptx"])
-    assert re.search(r"(?s)ld\.acquire\.sys.*?fence\.proxy\.async;.*?cp\.async\.bulk\.tensor", producer)
-    assert producer.count("fence.proxy.async;") == 1
-    assert ".sys" not in consumers and "fence.proxy.async;" not in consumers
+    assert re.search(r"(?s)ld\.acquire\.sys.*?fence\.proxy\.async\.global;.*?cp\.async\.bulk\.tensor", producer)
+    assert producer.count("fence.proxy.async.global;") == 1
+    assert ".sys" not in consumers and "fence.proxy.async.global;" not in consumers
 
 
 @pytest.mark.gpu

@@ -22,7 +22,7 @@ MUTATIONS = {
         "no wait": (WAITS, r"ld\.acquire\.sys\S*\s+(%r\d+),.*;", r"mov.b32 \1, 1000000;"),
         "no acquire": (WAITS, r"ld\.acquire\.sys", "ld.relaxed.sys"),
         "acquire for the device": (WAITS, r"ld\.acquire\.sys", "ld.acquire.gpu"),
-        "no proxy fence": (WAITS, r"fence\.proxy\.async;", ""),
+        "no proxy fence": (WAITS, r"fence\.proxy\.async\.global;", ""),
     },
     "llir": {
         "no signal": (SIGNALS, r"(atomicrmw add .*), i32 1 ", r"\1, i32 0 "),
@@ -35,7 +35,7 @@ MUTATIONS = {
     },
 }
 # A proxy fence follows each wait after which TMA runs. These programs have TMA touch only what no running launch of
-# another rank has. Nor does the all-gather's sender signal after a bulk store of its own.
+# another rank has, or only by TMA. Nor does the all-gather's sender signal after a bulk store of its own.
 NEEDLESS = {
     ("all_gather_gemm", "no proxy fence", "T.wait(Calls"),
     ("all_gather_gemm", "stores in flight", "T.signal(Arrived"),
