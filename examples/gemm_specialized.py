@@ -23,17 +23,17 @@ def matmul_specialized(A, B, dtype=T.float16, block_M=128, block_N=256, block_K=
         emptied = T.alloc_barrier([consumers] * stages)
         T.use_swizzle(16)
 
-        with T.ws(2):
+        if T.get_thread_binding() >= consumers:
             T.dec_max_nreg(24)
             for k in T.serial(steps):
                 slot, lap = k % stages, k // stages
                 # On the first lap this waits for parity 1, which a fresh barrier passes at once.
                 T.mbarrier_wait_parity(emptied[slot], (lap + 1) % 2)
-                T.tma_copy(A[by * block_M, k * block_K], A_ring[slot, :, :], barrier=filled[slot])
-                T.tma_copy(B[k * block_K, bx * block_N], B_ring[slot, :, :], barrier=filled[slot])
+                row, column, at = by * block_M, bx * block_N, k * block_K
+                T.tma_copy(A[row : row + block_M, at : at + block_K], A_ring[slot, :, :], barrier=filled[slot])
+                T.tma_copy(B[at : at + block_K, column : column + block_N], B_ring[slot, :, :], barrier=filled[slot])
                 T.mbarrier_arrive(filled[slot])
-
-        with T.ws(0, 1):
+        else:
             T.inc_max_nreg(240)
             T.clear(acc)
             for k in T.serial(steps):

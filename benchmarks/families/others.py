@@ -95,6 +95,15 @@ def _streams():
     side, tokens, moving = 4 * SIZE, 8 * SIZE, functools.partial(untuned, unit="TB/s")
     matrix = ((side, side), HALF)
     yield moving("GEMV", "gemv.gemv", [matrix, ((side,), HALF)], torch.mv, 2 * side**2)
+    yield moving("GEMV by threads", "gemv.gemv_by_threads", [matrix, ((side,), HALF)], torch.mv, 2 * side**2)
+    yield moving(
+        "RMSNorm in chunks",
+        "rms_norm.rms_norm_in_chunks",
+        [((side, 2 * SIZE), BRAIN), ((2 * SIZE,), BRAIN)],
+        None,
+        8 * side * SIZE,
+        expected=lambda X, weight: functional.rms_norm(X, weight.shape, weight, eps=1e-6),
+    )
     yield moving("transposition", "transpose.transpose", [matrix], None, 4 * side**2, expected=lambda X: X.T)
     yield moving(
         "SwiGLU",

@@ -65,7 +65,7 @@ MATRIX = (f32(size(20, 65536), 256), uniform(1, 2, size(20, 65536)), uniform(1, 
 add(engram.fused_weight, torch.mul, WEIGHT, WEIGHT)
 add(engram.engram_sinkhorn_momentum_update, reference.engram_sinkhorn_momentum_update_ref, MATRIX[0], MATRIX[0], 0.9)
 add(engram.engram_sinkhorn_finalize, reference.engram_sinkhorn_finalize_ref, *MATRIX, 1e-6, 0.5)
-add(into(engram.engram_sinkhorn_step_reduce, *floats(256)), lambda partial: partial.sum(0), f32(12, 256))
+add(into(engram.engram_sinkhorn_step_reduce, *floats(256)), lambda partial: partial.sum(0), f32(size(12, 396), 256))
 
 
 @case(engram.engram_sinkhorn_step)
@@ -108,7 +108,7 @@ def _():
 
 @case(engram.grad_w_reduce)
 def _():
-    partial, a, b, totals = torch.randn(4, 4, HIDDEN), WEIGHT(), WEIGHT(), torch.zeros(2, 4, HIDDEN)
+    partial, a, b, totals = torch.randn(size(4, 132), 4, HIDDEN), WEIGHT(), WEIGHT(), torch.zeros(2, 4, HIDDEN)
     engram.grad_w_reduce(partial, a, b, *totals)
     agree(totals, partial.sum(0) * torch.stack([b, a]))
 
