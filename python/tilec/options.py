@@ -18,6 +18,7 @@ SWITCHES = {
     "shared_fences": "a release waiting for the proxy fence that follows such loads, in place of one of its own",
     "fitted_rings": "a pipeline getting as many stages as suit the shared memory, whatever `num_stages` is",
     "tma_store": "bulk stores, unless a copy demands one",
+    "early_launch": "a kernel's blocks being placed while the previous kernel of the stream ends, from sm_90 on",
     "map_prefetch": "a block fetching its tensor maps as it starts",
     "wgmma": "warpgroup matrix instructions",
     "swapped_operands": "wgmma computing the transposed product, where a tile's rows do not come in 64s",

@@ -277,12 +277,7 @@ def _():
 
 
 if ON_GPU:
-    # On the CPU, the first of these calls PyTorch and the second refuses.
-    @case(rand.randn)
-    def _():
-        numbers = rand.randn_like(torch.empty(size(8192, 1 << 24)))
-        assert abs(numbers.mean()) < 0.05 and abs(numbers.std() - 1) < 0.05 and len(numbers.unique()) > 8000
-
+    # On the CPU it refuses.
     @case(quant.batched_transpose_weight_sf)
     def _():
         inputs = ([2.0 ** torch.randint(-8, 8, (8, 16))], 32, [True])

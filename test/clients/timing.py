@@ -18,6 +18,7 @@ import machine
 import torch
 
 _SAMPLED = 2048
+_SECONDS_OF_CALLS = 0.005
 _state = SimpleNamespace(lock=None, calls=[], samples=[])
 
 
@@ -96,4 +97,7 @@ def seconds():
             return time.perf_counter() - start
         if (folder := str(Path(__file__).parents[2] / "benchmarks")) not in sys.path:
             sys.path.append(folder)
-        return importlib.import_module("measure").device_seconds({"all": repeat}, rounds=20)["all"]
+        measure = importlib.import_module("measure").device_seconds
+        # A short call varies the most, and costs the least to repeat.
+        rounds = int(_SECONDS_OF_CALLS / measure({"all": repeat}, rounds=1, warmup_rounds=1)["all"])
+        return measure({"all": repeat}, rounds=min(max(rounds, 10), 100))["all"]

@@ -24,6 +24,7 @@ from tilec.plan import Binary, KernelResources
 from tilec.transforms.lower.outline_kernels import launches_of
 from tilec.transforms.passes import upstream
 
+from .early_launches import begun_early
 from .foreign.clang import SEPARATOR, write_bitcode
 from .peepholes import rewritten
 from .target import NvidiaTarget
@@ -55,7 +56,7 @@ def assemble(module: ir.Module, target: NvidiaTarget, options: Options) -> Binar
             )
     except RuntimeError as error:
         raise CompileError(f"LLVM cannot compile this program for {target.name}: {error}") from None
-    ptx = rewritten(ptx, options)
+    ptx, launches = begun_early(rewritten(ptx, options), launches, target, options)
     stages: dict[str, str | bytes] = {"llir": llir, "ptx": ptx}
 
     @functools.cache

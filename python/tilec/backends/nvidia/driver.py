@@ -46,6 +46,7 @@ class _LaunchConfig(ctypes.Structure):
 
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuInit": (c_uint,),
+    "cuDriverGetVersion": (POINTER(c_int),),
     "cuGetErrorName": (c_int, POINTER(c_char_p)),
     "cuGetErrorString": (c_int, POINTER(c_char_p)),
     "cuDeviceGetCount": (POINTER(c_int),),
@@ -156,6 +157,8 @@ class Gpu:
         self.capability = 10 * self._attribute(_CAPABILITY_MAJOR) + self._attribute(_CAPABILITY_MINOR)
         self.multiprocessors = self._attribute(_MULTIPROCESSOR_COUNT)
         self.shared_bytes = self._attribute(_MAX_SHARED_PER_BLOCK_OPTIN)
+        # Before CUDA 12.3 a captured graph has no edge for a launch that begins early.
+        self.begins_early = _query(c_int, "cuDriverGetVersion") >= 12030
         # Modules are never unloaded, since a captured graph may outlive the kernel object that it launches.
         self._modules: dict[bytes, int] = {}
         self._lock = threading.Lock()

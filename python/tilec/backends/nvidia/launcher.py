@@ -188,7 +188,7 @@ def prepare(
                     f"but {gpu.name} holds {resident_blocks}"
                 )
             launch.add_attribute(_COOPERATIVE_ATTRIBUTE, struct.pack("i", 1))
-        if plan.dependent:
+        if plan.dependent and gpu.begins_early:
             launch.add_attribute(_PROGRAMMATIC_SERIALIZATION_ATTRIBUTE, struct.pack("i", 1))
         for parameter in plan.parameters:
             if isinstance(parameter, TensorMapPlan):
