@@ -206,3 +206,18 @@ def test_a_step_known_only_at_run_time_may_have_either_sign():
         Y, wanted = poisoned(16, "int32"), list(range(*bounds)) if bounds[2] else []
         run(kernel, Y, *bounds)
         assert Y.tolist() == wanted + [-1] * (16 - len(wanted))
+
+
+@pytest.mark.parametrize("terms", [[0x80000005], [0x7FFFFFF0, 0x15]])
+@pytest.mark.parametrize("target", ["sm_90a", pytest.param("cpu", marks=needs_cpu_backend)])
+def test_an_unsigned_sum_may_wrap_round_into_a_tensor(target, terms):
+    @T.prim_func
+    def program(X: T.Tensor((64,), "uint32"), A: T.Tensor((100,)), Y: T.Tensor((2, 64))):
+        with T.Kernel(1, threads=64):
+            thread, kept = T.get_thread_binding(), T.alloc_var("uint32")
+            kept = sum(map(T.uint32, terms), X[thread] + 1)
+            Y[0, thread], Y[1, thread] = A[sum(map(T.uint32, terms), X[thread])], A[kept]
+
+    kernel = tilec.compile(program, out_idx=2, target=target, pass_configs={"tilec.disable": "bounds_guards"})
+    X, A = (torch.arange(64) + 2**31).to(torch.uint32), random(100)
+    assert_equal(kernel(X, A) if target == "cpu" else run(kernel, X, A), torch.stack([A[5:69], A[6:70]]))

@@ -11,9 +11,22 @@ from tilec._mlir import ir
 from tilec.analysis.addressing.launch_checks import require_narrow
 from tilec.analysis.addressing.offsets import OFFSET_OPERANDS, UNSIGNED, is_unsigned, is_word, uses_of
 from tilec.analysis.addressing.widths import WIDE, Widths
+from tilec.analysis.integers import Integers
 from tilec.ir import scalars as s
 from tilec.ir.attributes import set_attr
-from tilec.ir.structure import Op, after, at_start, body_of, definer, home_of, is_unused, parent_of, walk
+from tilec.ir.structure import (
+    Op,
+    after,
+    at_start,
+    body_of,
+    definer,
+    home_of,
+    is_unused,
+    parent_of,
+    replace,
+    users,
+    walk,
+)
 from tilec.ir.types import buffer_type, is_buffer, parse_type
 from tilec.ir.windows import root_of, scope_of
 from tilec.plan import HostExpr
@@ -22,6 +35,7 @@ from tilec.transforms.passes import module_pass, upstream
 
 # A tensor is large from half of int32's range, since the sum of two of its indices is then out of that range.
 _LARGE = 2**30
+_SMALL_TERM = 1 << 24
 _MERGE_EQUALS = upstream("cse")
 
 
@@ -155,6 +169,29 @@ def _plan(function: Op) -> tuple[Widths, list[HostExpr]]:
     return widths, checks
 
 
+def _may_be_an_index(value: ir.Value) -> bool:
+    """Whether it is a term of one, or of what a variable keeps."""
+    seen, waiting = {value}, [value]
+    while waiting:
+        for op in users(term := waiting.pop()):
+            is_kept = op.name == "tile.store" and scope_of(op.buffer) == "local"
+            if is_kept or any(term in list(getattr(op, name)) for name in OFFSET_OPERANDS.get(op.name, ())):
+                return True
+            if op.name == "arith.addi" and op.result not in seen:
+                seen.add(op.result)
+                waiting.append(op.result)
+    return False
+
+
+def _may_wrap_into_bounds(addition: Op, integers: Integers) -> bool:
+    """With one small term, a sum that wraps round ends far below zero."""
+    total = addition.result
+    if UNSIGNED not in addition.attributes or not is_word(total) or not integers.may_have_wrapped(total):
+        return False
+    is_small = any(integers.bounds(term).within(-_SMALL_TERM, _SMALL_TERM) for term in addition.operands)
+    return not is_small and _may_be_an_index(total)
+
+
 @module_pass("tile-widen-offsets")
 def widen_offsets(module: Op, target: Target) -> None:
     """Works out in 64 bits the offsets that may not fit 32."""
@@ -166,6 +203,11 @@ def widen_offsets(module: Op, target: Target) -> None:
     for function, (widths, _) in plans.items():
         if widths.long:
             _Widener(widths).run(function)
+    require_narrow(module, (check for _, checks in plans.values() for check in checks))
+    integers = Integers()
+    for op in [op for op in walk(module, "arith.addi") if _may_wrap_into_bounds(op, integers)]:
+        # Lowering takes the sums of an index for exact, but does not look behind a truncation. LLVM folds this one.
+        with ir.InsertionPoint(op), op.location:
+            replace(op, [s.value_of(s.resize(s.add(*(s.resize(each, 64) for each in op.operands)), 32))])
     for op in walk(module, "arith.addi", "arith.subi", "arith.muli", "arith.shli"):
         set_attr(op, UNSIGNED, None)
-    require_narrow(module, (check for _, checks in plans.values() for check in checks))
