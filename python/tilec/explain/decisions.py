@@ -81,7 +81,7 @@ class Decisions:
             is_store = (source.scope, destination.scope) == ("shared", "global")
             if is_store and self._target.has_bulk_copies and not get_attr(op, "instruction"):
                 reason = self._target.bulk_copy_refusal(op.source, op.destination, get_attr(op, "combiner"))
-                if reason := reason or store_refusal(kernel, destination.root):
+                if reason := reason or store_refusal(kernel, op):
                     self._note(op, "missed", f"no TMA store: {reason}")
 
     def _conversions(self, kernel: Op) -> None:

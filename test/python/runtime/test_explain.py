@@ -134,3 +134,16 @@ def test_a_layout_of_the_language_draws_itself():
     assert columns_first._repr_png_().startswith(b"\x89PNG")
     with pytest.raises(ValueError, match="select nothing"):
         columns_first.plot(rows=slice(9, 10))
+
+
+def test_a_store_that_is_read_again_says_why_it_gets_no_tma():
+    @T.prim_func
+    def program(A: T.Tensor((64, 64)), B: T.Tensor((64, 64))):
+        with T.Kernel(1):
+            tile = T.alloc_shared((64, 64), T.float32)
+            T.copy(A, tile)
+            T.copy(tile, B)
+            for i, j in T.Parallel(64, 64):
+                A[i, j] = B[j, i]
+
+    assert "no TMA store: the kernel touches the same part of 'B' again" in under(explained(program), "T.copy(tile, B)")
