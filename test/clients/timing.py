@@ -1,7 +1,8 @@
 """Keeps the calls of operators that a case makes, so that they can be timed once it has checked them.
 
 Many processes compile at once, and share one GPU. A case thus holds a lock on it, except during such a call: the first
-one is nearly all compilation. Its one launch may disturb a sample of another process, but not the median.
+one is nearly all compilation. Its launch may disturb another process's timing, which is thus the least of three medians
+that are taken some time apart.
 """
 
 import contextlib
@@ -18,7 +19,7 @@ import machine
 import torch
 
 _SAMPLED = 2048
-_SECONDS_OF_CALLS = 0.005
+_BATCHES, _SECONDS_OF_CALLS = 3, 0.002
 _state = SimpleNamespace(lock=None, calls=[], samples=[])
 
 
@@ -100,4 +101,9 @@ def seconds():
         measure = importlib.import_module("measure").device_seconds
         # A short call varies the most, and costs the least to repeat.
         rounds = int(_SECONDS_OF_CALLS / measure({"all": repeat}, rounds=1, warmup_rounds=1)["all"])
-        return measure({"all": repeat}, rounds=min(max(rounds, 10), 100))["all"]
+        medians = []
+        for _ in range(_BATCHES):
+            medians.append(measure({"all": repeat}, rounds=min(max(rounds, 5), 30))["all"])
+            with unlocked():
+                time.sleep(0.02)
+        return min(medians)
