@@ -93,6 +93,11 @@ class Target(ABC):
     costly_switches: ClassVar[tuple[str, ...]] = ()
 
     @property
+    def prefetch_bytes(self) -> int:
+        """How far all blocks together fetch ahead into the cache, to cover the latency of memory. 0 for not at all."""
+        return 0
+
+    @property
     def card(self) -> Card | None:
         """The one for which `explain` and the tuner estimate times, if any is known."""
         return None

@@ -32,6 +32,19 @@ func.func @approximate_on_request(%x: f32) {
   return
 }
 
+// CHECK-LABEL: @reciprocal_and_sign(
+func.func @reciprocal_and_sign(%x: f32, %y: f32) {
+  %c1 = arith.constant 1 : i32
+  %one = arith.constant 1.0 : f32
+  tile.kernel "reciprocal_and_sign" grid(%c1) threads 128 {
+    // CHECK: "llvm.nvvm.rcp.approx.ftz.f"(%arg0)
+    %r = arith.divf %one, %x fastmath<afn> : f32
+    // CHECK: "copysign.f32 $0, $1, $2;", "=f,f,f" %arg1, %arg0
+    %s = math.copysign %x, %y : f32
+  }
+  return
+}
+
 // CHECK-LABEL: @fast_math(
 func.func @fast_math(%x: f32, %d: f64) {
   %c1 = arith.constant 1 : i32

@@ -199,4 +199,4 @@ def test_a_choice_among_values_does_not_split_a_warp():
     kernel, A = tilec.compile(program, out_idx=1, target="sm_90a"), torch.randperm(256).int().view(4, 64)
     rows = torch.stack([torch.arange(4).repeat(16), torch.tensor([3, 0, 1, 2, 4, 0, 3, 3]).repeat(8)])
     assert torch.equal(run(kernel, A), torch.cat([3 * A, torch.full_like(A[:1], 7)]).gather(0, rows))
-    assert "brx" not in kernel.asm["ptx"] and "bra" not in kernel.asm["ptx"]
+    assert "brx" not in kernel.asm["ptx"] and "$L__BB" not in kernel.asm["ptx"]

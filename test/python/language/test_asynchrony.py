@@ -363,9 +363,9 @@ def test_dependent_launches_and_the_cache_hint(target):
     harness.run(kernel, A, B, C)
     assert_equal(C, 2 * A.float() @ B.float())
     ptx = kernel.asm["ptx"]
-    assert [launch.dependent for launch in kernel.binary.launches] == [False, overlaps]
-    # The producer waits too.
-    assert (ptx.count("griddepcontrol.wait"), ptx.count("launch_dependents")) == ((2, 1) if overlaps else (0, 0))
+    assert [launch.dependent for launch in kernel.binary.launches] == [overlaps, overlaps]
+    # The first kernel waits as it starts, and the second in both its roles.
+    assert (ptx.count("griddepcontrol.wait"), ptx.count("launch_dependents")) == ((3, 1) if overlaps else (0, 0))
     assert "evict_last.b64" in ptx and ", 0.75;" in ptx
 
 

@@ -135,7 +135,7 @@ def test_local_reductions_and_scans():
         T.reduce_sum(mine, total)
         T.cumsum(tile[:, 8:24], dim=1, reverse=True)
 
-    assert ops(program, "tile.reduce", "tile.copy", "parallel") == ["tile.copy", *["parallel"] * 4, "tile.copy"]
+    assert ops(program, "tile.reduce", "tile.scan", "parallel") == ["parallel", "tile.scan", "parallel"]
 
 
 def test_atomics():

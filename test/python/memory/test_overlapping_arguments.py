@@ -87,7 +87,7 @@ def test_an_elementwise_call_in_place_keeps_its_wide_accesses():
     kernel.simulate(x, y, x)
     np.testing.assert_array_equal(x, expected)
     ptx = kernel._variants.binary(kernel.target, variant_of(kernel, x, y, x)).asm["ptx"]
-    accesses = [line.split()[0] for line in ptx.splitlines() if ".global" in line and "[" in line]
+    accesses = [line.split()[0] for line in ptx.splitlines() if line.lstrip().startswith(("ld.global", "st.global"))]
     assert len(accesses) == 3 and all(".v" in access for access in accesses), accesses
 
 

@@ -1,5 +1,6 @@
 """Tiles that pass between registers and shared memory as matrices, and swizzles that are fitted to their loops."""
 
+import io
 import re
 
 import pytest
@@ -132,3 +133,47 @@ def test_a_transposition_has_no_bank_conflicts(dtype, tile, capsys):
         assert ("-way conflict" in capsys.readouterr().out) == bool(disabled)
     X = random(shape, dtype)
     assert torch.equal(run(kernel, X), X.T)
+
+
+def worst_conflict(kernel):
+    kernel.explain(text := io.StringIO())
+    return max(map(int, re.findall(r"(\d+)-way conflict", text.getvalue())), default=1)
+
+
+@T.prim_func
+def transposed_operand(A: T.Tensor((64, 64), T.float16), B: T.Tensor((64, 64)), C: T.Tensor((64, 64))):
+    with T.Kernel(1, threads=128):
+        a, b = T.alloc_shared((64, 64), T.float16), T.alloc_shared((64, 64), T.float16)
+        c = T.alloc_fragment((64, 64), T.float32)
+        T.copy(A, a)
+        for j, k in T.Parallel(64, 64):
+            b[k, j] = B[j, k]
+        T.gemm(a, b, c, clear_accum=True)
+        T.copy(c, C)
+
+
+@T.prim_func
+def summed_in_a_variable(A: T.Tensor((4, 4)), B: T.Tensor((256, 4)), C: T.Tensor((4, 256), T.float16)):
+    with T.Kernel(1, threads=128):
+        b = T.alloc_shared((4, 256), T.float32)
+        for k, j in T.Parallel(4, 256):
+            b[k, j] = B[j, k]
+        for i, j in T.Parallel(4, 256):
+            total = T.alloc_var(T.float32, init=0)
+            for k in T.serial(4):
+                total += A[i, k] * b[k, j]
+            C[i, j] = total
+
+
+@pytest.mark.parametrize(
+    ("program", "m", "n", "types"), [(transposed_operand, 64, 64, "hf"), (summed_in_a_variable, 4, 256, "fh")]
+)
+def test_lanes_are_laid_out_again_where_they_meet_in_banks(program, m, n, types):
+    first, last = ({"h": torch.float16, "f": torch.float32}[each] for each in types)
+    A, B, C = torch.randint(-8, 9, (m, m)).to(first), torch.randint(-8, 9, (n, m)).float(), poisoned((m, n), last)
+    kernel, plain = (
+        tilec.compile(program, target="sm_90a", pass_configs={"tilec.disable": off}) for off in ("", "arranged_lanes")
+    )
+    run(kernel, A, B, C)
+    assert torch.equal(C.float(), A.float() @ B.T)
+    assert worst_conflict(kernel) <= 2 and worst_conflict(plain) >= 8

@@ -40,7 +40,7 @@ def test_a_row_and_a_column_from_one_index_keep_vectors_and_need_no_guard():
         y, kernel = call(program, "sm_90a", x := random((32, 48)))
         assert_equal(y, x * 2)
         assert all(".v4" in each or ".v2.b64" in each for each in accesses(kernel, "ld") + accesses(kernel, "st"))
-        assert "setp" not in kernel.asm["ptx"]
+        assert not re.search(r"setp\S+\s+%p", kernel.asm["ptx"])
 
 
 @pytest.mark.parametrize("form", ["copy", "guarded", "vectorized", "shifted"])

@@ -292,7 +292,8 @@ def test_recording_neither_spills_nor_serializes_on_hopper(function, options):
         kernel.binary.launches[0].shared_bytes,
         kernel.binary.launches[0].threads,
     )
-    assert "%clock" in recording.asm["ptx"] and "%clock" not in kernel.asm["ptx"]
+    # Every kernel reads the clock once, as it waits for the previous launch.
+    assert recording.asm["ptx"].count("%clock") > 1 == kernel.asm["ptx"].count("%clock")
 
 
 @FULL

@@ -7,7 +7,7 @@ import os
 import re
 import signal
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
@@ -20,12 +20,13 @@ from tilec.ir.attributes import get_attr
 from tilec.ir.diagnostics import remark
 from tilec.ir.structure import Op, body_of, statements
 from tilec.options import Options
-from tilec.plan import Binary, KernelResources
+from tilec.plan import Binary, KernelResources, LaunchPlan
 from tilec.transforms.lower.outline_kernels import launches_of
 from tilec.transforms.passes import upstream
 
 from .early_launches import begun_early
 from .foreign.clang import SEPARATOR, write_bitcode
+from .more_blocks import asking_for, block_counts
 from .peepholes import rewritten
 from .target import NvidiaTarget
 from .toolkit import ptxas_of_cuda_13, toolkit_file
@@ -63,9 +64,34 @@ def assemble(module: ir.Module, target: NvidiaTarget, options: Options) -> Binar
     def print_module() -> None:
         stages[target.dialect] = module.operation.get_asm(assume_verified=True)
 
-    stages["ptx"], stages["cubin"], log = _assemble_oldest(ptx, target, options, meanwhile=print_module)
-    resources = {launch.entry: _resources(log, functions[launch.entry]) for launch in launches}
-    return Binary(target.name, stages, launches, resources)
+    assembled = _assemble_oldest(ptx, target, options, meanwhile=print_module)
+    if "more_blocks" not in options.disabled:
+        assembled = _with_more_blocks(assembled, launches, target, options)
+    stages["ptx"], stages["cubin"], log = assembled
+    for launch in launches:
+        _remark_on(log, functions[launch.entry])
+    return Binary(target.name, stages, launches, {launch.entry: _resources(log, launch.entry) for launch in launches})
+
+
+def _with_more_blocks(
+    first: tuple[str, bytes, str], launches: Sequence[LaunchPlan], target: NvidiaTarget, options: Options
+) -> tuple[str, bytes, str]:
+    """Assembles again with fewer registers, for each kernel that then gains blocks and loses nothing."""
+    ptx, _, log = first
+    before = {launch.entry: _resources(log, launch.entry) for launch in launches}
+    wishes = {each.entry: block_counts(ptx, each, before[each.entry].registers, target) for each in launches}
+    while asked := {name: counts[0] for name, counts in wishes.items() if counts}:
+        cubin, log = _run_ptxas(tighter := asking_for(ptx, asked), target, options, lambda: None)
+        worse = [name for name in asked if cubin is None or _is_worse(_resources(log, name), before[name])]
+        if cubin is not None and not worse:
+            return tighter, cubin, log
+        for name in worse:
+            wishes[name].pop(0)
+    return first
+
+
+def _is_worse(new: KernelResources, old: KernelResources) -> bool:
+    return new.spilled_bytes > old.spilled_bytes or new.serializes_gemms > old.serializes_gemms
 
 
 @contextmanager
@@ -131,19 +157,25 @@ def _blamed(ptx: str, log: str) -> list[SourceLine]:
     return [SourceLine(file[1], int(places[-1][1]))] if file else []
 
 
-def _resources(log: str, function: Op) -> KernelResources:
-    name = function.sym_name.value
+def _warnings(log: str, name: str) -> list[str]:
+    return [line for line in log.splitlines() if "(C75" in line and ("function" not in line or f"'{name}'" in line)]
+
+
+def _resources(log: str, name: str) -> KernelResources:
     pattern = (
         rf"properties for {re.escape(name)}\s+(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) registers"
     )
     local, spilled, registers = map(int, re.findall(pattern, log, re.DOTALL)[0])
-    if spilled or local:
+    return KernelResources(registers, spilled, local, any("serialized" in line for line in _warnings(log, name)))
+
+
+def _remark_on(log: str, function: Op) -> None:
+    name = function.sym_name.value
+    if (used := _resources(log, name)).spilled_bytes or used.local_bytes:
         remark(
             function,
-            f"'{name}' keeps {local} bytes in local memory, with {spilled} bytes of spills; "
+            f"'{name}' keeps {used.local_bytes} bytes in local memory, with {used.spilled_bytes} bytes of spills; "
             "try smaller tiles or more threads",
         )
-    warnings = [line for line in log.splitlines() if "(C75" in line and ("function" not in line or f"'{name}'" in line)]
-    for line in warnings:
+    for line in _warnings(log, name):
         remark(function, f"ptxas: {line.split(':', 1)[1].strip()}")
-    return KernelResources(registers, spilled, local, any("serialized" in line for line in warnings))

@@ -13,9 +13,10 @@ from collections.abc import Sequence
 from tilec.options import Options
 from tilec.plan import LaunchPlan
 
+from .peepholes import entry_of
 from .target import NvidiaTarget
 
-_ENTRY = re.compile(r"(?ms)(^\.visible \.entry (\w+)\(.*?^\{\n)(.*?^\}$)")
+_READ_ONLY = re.compile(r"(\bld(?:\.[\w:]+)*?)\.nc\b")
 # No assembler can know the clock, and a second wait ends at once.
 _WAIT = """\
 	.reg .b32 %now;
@@ -32,15 +33,14 @@ def begun_early(
     ptx: str, launches: Sequence[LaunchPlan], target: NvidiaTarget, options: Options
 ) -> tuple[str, tuple[LaunchPlan, ...]]:
     """The PTX and the launches, of which all that can are `dependent`."""
-    own_waits = {launch.entry for launch in launches if launch.dependent}
-    is_wanted = target.capability >= 90 and "early_launch" not in options.disabled
-    early = {launch.entry for launch in launches if is_wanted and not launch.cooperative} - own_waits
-
-    def with_wait(entry: re.Match[str]) -> str:
-        head, name, body = entry.groups()
-        if name in own_waits:
-            return head + body.replace("ld.global.nc", "ld.global")
-        return head + _WAIT * (name in early) + body
-
-    plans = (dataclasses.replace(each, dependent=True) if each.entry in early else each for each in launches)
-    return _ENTRY.sub(with_wait, ptx), tuple(plans)
+    is_wanted, plans = target.capability >= 90 and "early_launch" not in options.disabled, []
+    for launch in launches:
+        entry = entry_of(ptx, launch.entry)
+        body = entry["body"]
+        if launch.dependent:
+            body = _READ_ONLY.sub(r"\1", body)
+        elif is_wanted and not launch.cooperative:
+            body, launch = _WAIT + body, dataclasses.replace(launch, dependent=True)
+        ptx = ptx[: entry.start("body")] + body + ptx[entry.end("body") :]
+        plans.append(launch)
+    return ptx, tuple(plans)

@@ -10,7 +10,9 @@ from tilec.transforms.builders.pointers import SHARED_SYMBOL
 
 from .ptx import WARP
 
-_ENTRY = re.compile(r"(?ms)(^\.reqntid (\d+)\n.*?^\{\n)(.*?)(?=^\.(?:visible|weak|entry|func)\b|\Z)")
+# Inline assembly may have a brace at the start of a line, so a body lasts until this.
+_NEXT_SYMBOL = r"(?=^\.(?:visible|weak|entry|func)\b|\Z)"
+_ENTRY = re.compile(rf"(?ms)(^\.reqntid (\d+)\n.*?^\{{\n)(.*?){_NEXT_SYMBOL}")
 _BITS = {"rs": 16, "r": 32, "rd": 64}
 _REGISTER = re.compile(r"%(r[sd]?)\d+")
 _STORE = re.compile(r"(?m)^\t(st\.[\w.:]*\.[bus](8|16|32)\s+\[[^\]]*\], )(%\w+|\{[^}]*\});")
@@ -18,6 +20,14 @@ _STORE = re.compile(r"(?m)^\t(st\.[\w.:]*\.[bus](8|16|32)\s+\[[^\]]*\], )(%\w+|\
 _MAY_BE_FLOAT = re.compile(r"\b(?:(?:mov|selp|shfl)\.[\w.]+|\w+\.[\w.:]*f(?:16|32|64)[\w.]*)\s+(%\w+|\{[^}]*\})")
 _HALVES = re.compile(r"(?m)^\t(?:mov|ld)\.[\w.:]+\s+\{((?:%rs\d+(?:, )?)+)\}, (\S+);")
 _WIDENING = re.compile(r"(?m)^\tcvt\.f32\.bf16\s+(%r\d+), (%rs\d+);")
+
+
+def entry_of(ptx: str, name: str) -> re.Match[str]:
+    """A kernel, with its `body` and the `blocks` that it asks of a multiprocessor."""
+    head = rf"^\.visible \.entry {re.escape(name)}\(.*?^\.minnctapersm (?P<blocks>\d+)\n.*?^\{{\n"
+    found = re.search(rf"(?ms){head}(?P<body>.*?){_NEXT_SYMBOL}", ptx)
+    assert found is not None, f"LLVM has emitted no kernel named {name}"
+    return found
 
 
 def rewritten(ptx: str, options: Options) -> str:

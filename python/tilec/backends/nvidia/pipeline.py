@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilec.transforms.layouts.arrange_lanes import arrange_lanes
 from tilec.transforms.layouts.infer_layouts import infer_layouts
 from tilec.transforms.layouts.layout_shared import layout_shared
 from tilec.transforms.layouts.materialize_layouts import materialize_layouts
@@ -53,6 +54,7 @@ from tilec.transforms.select.stage_loads import stage_loads
 from tilec.transforms.select.stage_stores import stage_stores
 from tilec.transforms.select.start_bulk_stores import start_bulk_stores
 from tilec.transforms.select.transpose_operands import transpose_operands
+from tilec.transforms.simplify.branch_round_functions import branch_round_functions
 from tilec.transforms.simplify.compact_loops import compact_loops
 from tilec.transforms.simplify.defer_sums import defer_sums
 from tilec.transforms.simplify.drop_barriers import drop_barriers
@@ -60,6 +62,7 @@ from tilec.transforms.simplify.drop_guards import drop_guards
 from tilec.transforms.simplify.flatten_branches import flatten_branches
 from tilec.transforms.simplify.fold_comparisons import fold_comparisons
 from tilec.transforms.simplify.forward_indices import forward_indices
+from tilec.transforms.simplify.forward_variables import forward_variables
 from tilec.transforms.simplify.fuse_clears import fuse_clears
 from tilec.transforms.simplify.mask_loads import mask_loads
 from tilec.transforms.simplify.merge_vector_loops import merge_vector_loops
@@ -83,6 +86,7 @@ from .gemm.peek_rings import peek_rings
 from .gemm.settle_gemms import settle_gemms
 from .gemm.transpose_bytes import transpose_bytes
 from .gemm.version_trips import version_trips
+from .join_shuffles import join_shuffles
 from .lower_cancels import lower_cancels
 from .lower_mbarriers import lower_mbarriers
 from .lower_messages import lower_messages
@@ -95,6 +99,7 @@ from .math.unpack_fields import unpack_fields
 from .memory.lower_atomics import lower_atomics
 from .memory.lower_copies import lower_copies
 from .memory.move_matrices import move_matrices
+from .memory.prefetch_lines import prefetch_lines
 from .memory.select_multimem import select_multimem
 from .outline import outline_kernels
 from .tcgen05.allocate import allocate_tmem
@@ -151,6 +156,7 @@ PASSES = (
     materialize_layouts,
     split_gemms,
     swizzle_shared,
+    arrange_lanes,
     defer_sums,
     version_masks,
     flatten_branches,
@@ -181,10 +187,13 @@ PASSES = (
     allocate_shared,
     insert_barriers,
     allocate_tmem,
+    forward_variables,
+    prefetch_lines,
     transpose_bytes,
     move_matrices,
     unpack_fields,
     # Lower tile ops to the code of one thread.
+    branch_round_functions,
     guard_bounds,
     fold_partials,
     version_bounds,
@@ -206,6 +215,7 @@ PASSES = (
     budget_registers,
     lower_tmem,
     lower_messages,
+    join_shuffles,
     lower_warps,
     lower_cancels,
     lower_threads,

@@ -78,6 +78,7 @@ class NvidiaTarget(Target):
     engines = Engines(matrix=2048, alu=128, special_function=16)
     fewest_tiles_to_pair: ClassVar[int | None] = 1024
     costly_switches = (
+        "line_prefetch",
         "unrolling",
         "lane_exchanges",
         "tile_ping_pong",
@@ -96,6 +97,11 @@ class NvidiaTarget(Target):
     @property
     def card(self) -> Card | None:
         return _CARDS.get(self.name)
+
+    @property
+    def prefetch_bytes(self) -> int:
+        # On an H200 half as much leaves memory idle, and twice as much is partly evicted. No other chip is measured.
+        return 4 << 20 if 90 <= self.capability < 110 else 0
 
     @property
     def probes(self) -> Probes | None:
@@ -178,7 +184,9 @@ class NvidiaTarget(Target):
         if switch in ("lane_exchanges", "tile_ping_pong", "correction_role", "delegated_loads"):
             return spilled > 0
         is_serial = any(each.serializes_gemms for each in binary.resources.values())
-        return spilled > _BEARABLE_SPILLS * (switch != "unrolling") or (is_serial and switch != "hoisting")
+        return spilled > _BEARABLE_SPILLS * (switch not in ("unrolling", "line_prefetch")) or (
+            is_serial and switch != "hoisting"
+        )
 
     def atomic_vector_bytes(self, combiner: str, element: str, scope: str) -> int:
         if combiner != "add" or scope != "global" or element not in ("f16", "bf16", "f32"):

@@ -48,7 +48,7 @@ from .vectorize import Body, Loop, find_moves
 _MOST_VECTORS = 16
 _MOST_TRIPS = 256
 _MOST_OPS_BY_LANES = 4096
-_MOST_NARROW_LOADS = 128
+_MOST_NARROW_LOADS, _MOST_MOVES = 128, 64
 _LOOPS = ("scf.for", "scf.while")
 
 
@@ -253,7 +253,9 @@ def _only_loads_a_tile(op: Op) -> bool:
 def _over_vectors(op: Op, vectors: int, width: int) -> AbstractContextManager[s.Int]:
     """Elements that are too narrow to move asynchronously wait in registers, so many of their loads start together."""
     is_narrow = _only_loads_a_tile(op) and width * buffer_type(accesses_in(op)[0].buffer).bits < 32
-    if vectors <= (_MOST_NARROW_LOADS if is_narrow else _MOST_VECTORS):
+    # An asynchronous move takes no register, and unrolled it is about one instruction.
+    most = _MOST_NARROW_LOADS if is_narrow else _MOST_MOVES if "asynchronous" in op.attributes else _MOST_VECTORS
+    if vectors <= most:
         return over_slots(vectors)
     return control.loop(0, vectors, unroll=32 if is_narrow else 4)
 

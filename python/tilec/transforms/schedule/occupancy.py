@@ -16,11 +16,12 @@ from tilec.analysis.gemms import Gemm, choose_implementation
 from tilec.ir.attributes import get_attr
 from tilec.ir.scalars import known
 from tilec.ir.schedules import Role, roles_of
-from tilec.ir.structure import Op, walk
+from tilec.ir.structure import Op, launched_threads, walk
 from tilec.target import Target
 from tilec.transforms.passes import is_enabled
 
 _RESERVED_PER_BLOCK = 1024
+_MOST_BLOCKS = 32
 # Consumers that need more registers than this get all that the producer can spare.
 _CROWDED = 192
 # A producer that moves elements itself keeps addresses, so it gets the most of these that the consumers can spare.
@@ -80,6 +81,17 @@ def most_blocks(kernel: Op, target: Target) -> float:
     """How many blocks each multiprocessor may get."""
     extents = [extent for extent in map(known, kernel.grid) if isinstance(extent, int)]
     return math.ceil(math.prod(extents) / target.multiprocessors) if len(extents) == len(kernel.grid) else math.inf
+
+
+def likely_blocks(kernel: Op, target: Target) -> int:
+    """How many blocks a multiprocessor holds at once, when shared memory is placed and registers are only estimated."""
+    threads, shared = launched_threads(kernel), get_attr(kernel, "shared_bytes", 0)
+    registers = min(max(registers_needed(kernel) - SPARE_REGISTERS / 2, 32), 248)
+
+    def fits(blocks: int) -> bool:
+        return shared <= shared_bytes_for_each(blocks, target) and registers <= target.entry_registers(threads, blocks)
+
+    return next(filter(fits, range(_MOST_BLOCKS, 1, -1)), 1)
 
 
 def resident_blocks(kernel: Op, target: Target) -> int:

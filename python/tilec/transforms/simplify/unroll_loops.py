@@ -33,7 +33,7 @@ _REGISTERS_FOR_ALL, _REGISTERS_FOR_GROUP = 96, 32
 # For the trips that large groups leave.
 _SMALL_GROUP = 4
 # On one multiprocessor. Many hide the latency of memory by themselves.
-_FEW_THREADS, _MANY_THREADS = 512, 1024
+_FEWEST_THREADS, _FEW_THREADS, _MANY_THREADS = 128, 512, 1024
 
 
 def _registers_loaded(loop: Op) -> int:
@@ -55,13 +55,19 @@ def _is_innermost(loop: Op) -> bool:
     return all(get_attr(inner, UNROLL) is True for inner in walk(loop, "scf.for") if inner != loop)
 
 
-def _factor(loop: Op, trips: int) -> int:
+def _factor(loop: Op, trips: int, threads: float) -> int:
     """How many trips become one."""
     room, is_plain = _room(loop), not accesses_in(loop, "shared")
-    if get_attr(loop, NUM_STAGES, 0) > is_plain:
+    # One stage is no pipeline for a loop that loads only to registers.
+    if get_attr(loop, NUM_STAGES, 0) > (1 if is_plain else 0):
         return trips if is_plain and trips <= min(room, _MOST_PIPELINED_TRIPS) else 1
+    if trips <= min(room, _MOST_TRIPS):
+        return trips
+    # With few threads, nothing else runs while each group of trips waits for shared memory.
+    if threads <= _FEWEST_THREADS and not is_plain and trips <= min(4 * room, 2 * _MOST_TRIPS):
+        return trips
     if trips <= _MOST_TRIPS:
-        return trips if trips <= room else 1
+        return 1
     if not _is_innermost(loop) or not (registers := _registers_loaded(loop)):
         return 1
     if trips <= min(room, _REGISTERS_FOR_ALL // registers):
@@ -97,5 +103,5 @@ def unroll_loops(kernel: Op, target: Target) -> None:
             run_in_groups(loop, size)
             if size >= 4 * _SMALL_GROUP and not (trips and trips % size < _SMALL_GROUP):
                 run_in_groups(loop, _SMALL_GROUP)
-        elif trips > 1 and accesses_in(loop, "global", "shared") and (factor := _factor(loop, trips)) > 1:
+        elif trips > 1 and accesses_in(loop, "global", "shared") and (factor := _factor(loop, trips, threads)) > 1:
             set_attr(loop, UNROLL, True if factor == trips else factor)

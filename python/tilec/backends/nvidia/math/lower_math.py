@@ -11,7 +11,7 @@ from tilec._mlir.dialects import arith, llvm
 from tilec.ir import scalars as s
 from tilec.ir.attributes import get_attr
 from tilec.ir.intrinsics import intrinsic
-from tilec.ir.structure import Op, replace, walk
+from tilec.ir.structure import Op, definer, replace, walk
 from tilec.ir.types import is_float, parse_type, scalar_name
 from tilec.target import Target
 from tilec.transforms.builders.pointers import declare
@@ -43,6 +43,19 @@ _exp2, _log2, _divide = (
     _instruction("div.approx.ftz.f"),
 )
 _sin, _cos = _instruction("sin.approx.ftz.f"), _instruction("cos.approx.ftz.f")
+
+
+def _quotient(x: ir.Value, y: ir.Value) -> ir.Value:
+    """ptxas would still multiply the reciprocal by 1, to flush it."""
+    is_one = (op := definer(x)) is not None and op.name == "arith.constant" and op.value.value == 1
+    return _instruction("rcp.approx.ftz.f")(y) if is_one else _divide(x, y)
+
+
+def _with_sign(x: ir.Value, sign: ir.Value) -> ir.Value:
+    """LLVM would move a narrowing of the result ahead of it, and then select between two halves for each element."""
+    return llvm.InlineAsmOp(x.type, [sign, x], "copysign.f32 $0, $1, $2;", "=f,f,f").result
+
+
 _APPROXIMATE: dict[str, Callable[..., ir.Value]] = {
     "math.exp2": _exp2,
     "math.exp": lambda x: _exp2(_scaled(x, math.log2(math.e))),
@@ -56,7 +69,7 @@ _APPROXIMATE: dict[str, Callable[..., ir.Value]] = {
     "math.sqrt": _instruction("sqrt.approx.ftz.f"),
     "math.rsqrt": _instruction("rsqrt.approx.ftz.f"),
     "math.powf": lambda x, y: _exp2(arith.mulf(y, _log2(x))),
-    "arith.divf": _divide,
+    "arith.divf": _quotient,
 }
 
 
@@ -82,6 +95,9 @@ def lower_math(kernel: Op, target: Target) -> None:
             with ir.InsertionPoint(op), op.location:
                 exact = functools.partial(_from_library, op, _LIBRARY.get(op.name, ""))
                 replace(op, [widened(op, _APPROXIMATE[op.name] if approximate else exact)])
+    for op in (each for each in walk(kernel, "math.copysign") if scalar_name(each.result) == "f32"):
+        with ir.InsertionPoint(op), op.location:
+            replace(op, [by_lanes(list(op.operands), _with_sign)])
     for op in walk(kernel, "tile.math"):
         with ir.InsertionPoint(op), op.location:
             replace(op, [_named_function(op)])

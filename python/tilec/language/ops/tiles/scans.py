@@ -1,4 +1,4 @@
-"""Running sums and maxima along one axis of a tile, in shared memory."""
+"""Running sums and maxima along one axis of a tile: a large one in shared memory, a small one by shuffles."""
 
 from __future__ import annotations
 
@@ -31,20 +31,7 @@ def _is_scanned_in_chunks(shape: tuple[int, ...], axis: int) -> bool:
     return math.prod(shape) >= _LARGE and shape[axis] > 1
 
 
-def _by_doubling(tile: Buffer, combiner: str, axis: int, reverse: bool) -> Buffer:
-    """Doubles the reach of every element at each step, going back and forth between two tiles."""
-    old, new, length = tile, allocate(tile.shape, tile.dtype, "shared", tile.name), tile.shape[axis]
-    for step in range((length - 1).bit_length()):
-        with parallel_nest(tile.shape) as indices:
-            other = indices[axis] + (1 << step if reverse else -(1 << step))
-            own, neighbour = old.load(indices), old.load([*indices[:axis], other, *indices[axis + 1 :]])
-            exists = other < length if reverse else other >= 0
-            new.store(indices, if_then_else(exists, combined(combiner, neighbour, own), own))
-        old, new = new, old
-    return old
-
-
-def _in_chunks(tile: Buffer, combiner: str, axis: int, reverse: bool) -> Buffer:
+def _in_chunks(what: str, tile: Buffer, combiner: str, axis: int, reverse: bool) -> None:
     """Scans the totals of short chunks, and then each chunk in place, from the total before it."""
     length = tile.shape[axis]
     shape = [-(-extent // _CHUNK) if dim == axis else extent for dim, extent in enumerate(tile.shape)]
@@ -65,7 +52,7 @@ def _in_chunks(tile: Buffer, combiner: str, axis: int, reverse: bool) -> Buffer:
         for step, place in enumerate(places(indices)):
             total.store((0,), combined(combiner, total.load((0,)), tile.load(place)) if step else tile.load(place))
         totals.store(indices, total.load((0,)))
-    totals = _scanned(totals, combiner, axis, reverse=False)
+    _scan(what, combiner, totals, None, axis, reverse=False)
     with parallel_nest(shape, coalesced_width=1) as indices:
         total = new_variable(tile.dtype, "total")
         for step, place in enumerate(places(indices)):
@@ -73,12 +60,6 @@ def _in_chunks(tile: Buffer, combiner: str, axis: int, reverse: bool) -> Buffer:
             joined = combined(combiner, before, own)
             total.store((0,), joined if step else if_then_else(indices[axis] > 0, joined, own))
             tile.store(place, total.load((0,)))
-    return tile
-
-
-def _scanned(tile: Buffer, combiner: str, axis: int, reverse: bool) -> Buffer:
-    """The buffer that holds the result. `tile` is overwritten."""
-    return (_in_chunks if _is_scanned_in_chunks(tile.shape, axis) else _by_doubling)(tile, combiner, axis, reverse)
 
 
 def _scan(what: str, combiner: str, src: Any, dst: Any, dim: Dims, reverse: bool) -> None:
@@ -92,16 +73,15 @@ def _scan(what: str, combiner: str, src: Any, dst: Any, dim: Dims, reverse: bool
     if needs_loop(source, target):
         raise error(f"{what} needs shared or fragment tiles, not {source} and {target}")
     axis, *others = axes_of(source, dim, what)
-    if others:
+    if others or not _is_scanned_in_chunks(source.shape, axis):
         scan_with(what, source, target, functools.partial(combined, combiner), dim, reverse)
-        return
-    is_whole_tile = source.is_whole and source.buffer.space == "shared" and source.buffer.shape == source.shape
-    if dst is None and is_whole_tile and _is_scanned_in_chunks(source.shape, axis):
-        _in_chunks(source.buffer, combiner, axis, reverse)
-        return
-    tile = allocate(source.shape, target.dtype, "shared", f"{source.buffer.name}_scan")
-    build_copy(source, tile.whole(), what, {})
-    build_copy(_scanned(tile, combiner, axis, reverse).whole(), target, what, {})
+    elif dst is None and source.is_whole and source.buffer.space == "shared" and source.buffer.shape == source.shape:
+        _in_chunks(what, source.buffer, combiner, axis, reverse)
+    else:
+        tile = allocate(source.shape, target.dtype, "shared", f"{source.buffer.name}_scan")
+        build_copy(source, tile.whole(), what, {})
+        _in_chunks(what, tile, combiner, axis, reverse)
+        build_copy(tile.whole(), target, what, {})
 
 
 def cumsum(src: Any, dst: Any = None, dim: Dims = 0, reverse: bool = False, annotations: Annotations = None) -> None:
