@@ -50,6 +50,7 @@ SIZES = {
     "mla_decoding": {"lengths": (768, 500) * 22, "heads": 4},
     "moe_expert_fp4": {"tokens": 128 * PROCESSORS},
     "paged_cache": {"lengths": (1500, 700, 1030) * 8, "splits": 4},
+    "rms_norm": {"M": 8 * PROCESSORS},
 }
 
 
